@@ -1,0 +1,32 @@
+# A thin front: a project that depends on Sexton needs only `rebar3 compile`.
+
+CARGO := sh scripts/cargo
+export ERL_EPMD_ADDRESS := 127.0.0.1
+
+.PHONY: all tools test lint dialyzer shell demo bench sim clean
+
+all: tools
+	rebar3 compile
+
+tools:
+	@sh scripts/install-tools
+
+test: all
+	cargo test --locked --package sexton_core --package sexton_sim
+	rebar3 ct --dir test
+
+lint: all
+	cargo fmt --all --check
+	$(CARGO) clippy --locked --package sexton_nif --package sexton_rocks --package sexton_core -- --deny warnings
+	cargo clippy --locked --package sexton_core --package sexton_sim --all-targets -- --deny warnings
+	rebar3 as lint do compile, xref
+	rebar3 as test do compile, xref
+
+dialyzer: all
+	rebar3 dialyzer
+
+shell: all
+	erl -pa _build/default/lib/sexton/ebin
+
+clean:
+	rm -rf _build target priv

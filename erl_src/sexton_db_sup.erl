@@ -1,0 +1,71 @@
+%% @private One database's processes. This supervisor owns the storage, so handles outlive its children.
+-module(sexton_db_sup).
+-behaviour(supervisor).
+
+-export([start_link/2, stop/1, init/1]).
+
+-include("sexton.hrl").
+
+-spec start_link(atom(), sexton:options()) -> {ok, pid()} | {error, term()}.
+start_link(Name, Given) ->
+    case {sexton_nif:check(), sexton_options:database(Given)} of
+        {ok, {ok, Options}} -> start(Name, Options);
+        {ok, Error} -> Error;
+        {Error, _} -> Error
+    end.
+
+start(Name, Options) ->
+    Tag = make_ref(),
+    case supervisor:start_link({local, sexton_registry:process(Name, sup)}, ?MODULE, {Name, Options, self(), Tag}) of
+        {ok, Supervisor} -> declare_tables(Name, maps:to_list(maps:get(tables, Options)), Supervisor);
+        ignore -> receive {Tag, Error} -> Error end;
+        {error, {already_started, _}} -> {error, already_open};
+        {error, _} = Error -> Error
+    end.
+
+declare_tables(_Name, [], Supervisor) ->
+    {ok, Supervisor};
+declare_tables(Name, [{Table, Options} | Rest], Supervisor) ->
+    case sexton:open_table(Name, Table, Options) of
+        {ok, _} ->
+            declare_tables(Name, Rest, Supervisor);
+        {error, _} = Error ->
+            unlink(Supervisor),
+            ok = gen_server:stop(Supervisor),
+            Error
+    end.
+
+-spec stop(sexton_registry:db()) -> ok.
+stop(#sexton_db{name = Name, native = Native}) ->
+    Supervisor = whereis(sexton_registry:process(Name, sup)),
+    case sexton_registry:find(Name) of
+        #sexton_db{native = Native} when is_pid(Supervisor) ->
+            Monitor = monitor(process, Supervisor),
+            _ = catch sys:terminate(Supervisor, normal, infinity),
+            receive {'DOWN', Monitor, _, _, _} -> ok end;
+        _ ->
+            ok
+    end,
+    sexton_nif:close(Native).
+
+-spec init({atom(), sexton_options:database(), pid(), reference()}) ->
+    {ok, {supervisor:sup_flags(), [supervisor:child_spec()]}} | ignore.
+init({Name, Options, Starter, Tag}) ->
+    case sexton_nif:open(sexton_options:native(Name, Options)) of
+        {ok, Native} ->
+            Db = #sexton_db{name = Name, native = Native, options = Options},
+            sexton_registry:add(Db),
+            Children = [
+                #{id => Module, start => {Module, start_link, [Db]}, shutdown => infinity}
+             || Module <- children(Options)
+            ],
+            {ok, {#{strategy => one_for_one, intensity => 100, period => 1}, Children}};
+        Error ->
+            %% A refusal is the caller's to report, not a crash to be logged.
+            Starter ! {Tag, sexton_names:in_reply(Error)},
+            ignore
+    end.
+
+%% They stop in the reverse order: a member leaves while it can still sync, and the applier closes last.
+children(#{read_only := true}) -> [sexton_applier, sexton_feed];
+children(#{}) -> [sexton_applier, sexton_feed, sexton_events, sexton_sync, sexton_scheduler, sexton_membership].

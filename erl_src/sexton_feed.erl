@@ -1,0 +1,143 @@
+%% @private Hands changes to subscribers. One that falls behind gets a reset in place of what it missed.
+-module(sexton_feed).
+-behaviour(gen_server).
+
+-export([start_link/1, subscribe/1, unsubscribe/1]).
+-export([init/1, handle_call/3, handle_cast/2, handle_info/2]).
+-export_type([subscription/0]).
+
+-include("sexton.hrl").
+
+%% A subscriber with this many messages unread is sent no more.
+-define(FULL_MAILBOX, 10000).
+%% Nor is one that has been sent this many bytes since its mailbox was last seen empty.
+-define(FULL_BYTES, (64 bsl 20)).
+-define(RECHECK, 100).
+
+-type subscription() :: reference().
+
+-record(subscriber, {
+    pid :: pid(),
+    table :: binary(),
+    unread_bytes = 0 :: non_neg_integer(),
+    %% It has missed changes, and is owed a reset after the last of those.
+    behind = false :: boolean()
+}).
+
+-record(state, {
+    native :: sexton_nif:database(),
+    subscribers = #{} :: #{subscription() => #subscriber{}}
+}).
+
+-spec start_link(sexton_registry:db()) -> gen_server:start_ret().
+start_link(#sexton_db{name = Name} = Db) ->
+    gen_server:start_link({local, sexton_registry:process(Name, feed)}, ?MODULE, Db, []).
+
+-spec subscribe(sexton_registry:table()) -> {ok, subscription()} | {error, term()}.
+subscribe(#sexton_table{db = Name, native = Native, id = Id}) ->
+    try gen_server:call(sexton_registry:process(Name, feed), {subscribe, Native, Id}, infinity) of
+        {ok, _} = Subscribed ->
+            case sexton_call:request(Native, barrier, infinity) of
+                ok -> Subscribed;
+                Error -> Error
+            end;
+        Error ->
+            Error
+    catch
+        exit:_ -> {error, closed}
+    end.
+
+%% Nothing more arrives once this has returned.
+-spec unsubscribe(subscription()) -> ok.
+unsubscribe(Subscription) ->
+    lists:foreach(
+        fun(#sexton_db{name = Name}) ->
+            catch gen_server:call(sexton_registry:process(Name, feed), {unsubscribe, Subscription}, infinity)
+        end,
+        sexton_registry:all()
+    ).
+
+-spec init(sexton_registry:db()) -> {ok, #state{}}.
+init(#sexton_db{native = Native}) ->
+    ok = sexton_nif:attach(Native, feed),
+    {ok, watch(#state{native = Native})}.
+
+-spec handle_call(term(), gen_server:from(), #state{}) -> {reply, term(), #state{}}.
+handle_call({subscribe, Native, Table}, {Pid, _}, #state{native = Native, subscribers = All} = State) ->
+    Subscription = monitor(process, Pid),
+    {reply, {ok, Subscription}, watch(State#state{subscribers = All#{Subscription => #subscriber{pid = Pid, table = Table}}})};
+handle_call({unsubscribe, Subscription}, _From, State) ->
+    {reply, ok, forget(Subscription, State)};
+handle_call(_ForAnEarlierOpening, _From, State) ->
+    {reply, {error, closed}, State}.
+
+-spec handle_cast(term(), #state{}) -> {noreply, #state{}}.
+handle_cast(_Request, State) ->
+    {noreply, State}.
+
+-spec handle_info(term(), #state{}) -> {noreply, #state{}}.
+handle_info({changes, Encoded, Bytes}, #state{native = Native} = State) ->
+    case sexton_nif:open_changes(Native, Encoded, Bytes) of
+        {ok, Changes} ->
+            ByTable = maps:groups_from_list(fun({{{Table, _}, _, _, _}, _, _}) -> Table end, fun change/1, Changes),
+            {noreply, each(fun(Ref, One) -> offer(Ref, One, maps:get(One#subscriber.table, ByTable, []), Bytes) end, State)};
+        {error, _} ->
+            handle_info(reset, State)
+    end;
+handle_info(reset, State) ->
+    {noreply, each(fun(Ref, One) -> reset(Ref, One) end, State)};
+handle_info({recheck, Ref}, #state{subscribers = All} = State) when is_map_key(Ref, All) ->
+    {noreply, State#state{subscribers = All#{Ref := recheck(Ref, map_get(Ref, All))}}};
+handle_info({'DOWN', Subscription, _, _, _}, State) ->
+    {noreply, forget(Subscription, State)};
+handle_info(_Other, State) ->
+    {noreply, State}.
+
+each(Fun, #state{subscribers = All} = State) ->
+    State#state{subscribers = maps:map(Fun, All)}.
+
+change({{{_, Crdt}, Realm, Key, Op}, Hlc, Source}) ->
+    #{realm => Realm, key => Key, op => sexton_op:from_native(Crdt, Op), hlc => Hlc, source => Source}.
+
+offer(_Ref, #subscriber{behind = Behind} = Subscriber, Changes, _Bytes) when Behind; Changes =:= [] ->
+    Subscriber;
+offer(Ref, #subscriber{pid = Pid} = Subscriber, Changes, Bytes) ->
+    Unread = unread(Pid),
+    UnreadBytes = if Unread =:= 0 -> 0; true -> Subscriber#subscriber.unread_bytes end,
+    case Unread < ?FULL_MAILBOX andalso UnreadBytes < ?FULL_BYTES of
+        true ->
+            lists:foreach(fun(Change) -> Pid ! {sexton, Ref, Change} end, Changes),
+            Subscriber#subscriber{unread_bytes = UnreadBytes + Bytes};
+        false ->
+            _ = erlang:send_after(?RECHECK, self(), {recheck, Ref}),
+            (reset(Ref, Subscriber))#subscriber{behind = true}
+    end.
+
+%% The subscriber may have reread its table on the first reset, while changes were still being skipped.
+recheck(Ref, #subscriber{pid = Pid} = Subscriber) ->
+    case unread(Pid) < ?FULL_MAILBOX div 100 of
+        true -> reset(Ref, Subscriber#subscriber{behind = false, unread_bytes = 0});
+        false -> _ = erlang:send_after(?RECHECK, self(), {recheck, Ref}), Subscriber
+    end.
+
+reset(_Ref, #subscriber{behind = true} = Subscriber) ->
+    Subscriber;
+reset(Ref, #subscriber{pid = Pid} = Subscriber) ->
+    Pid ! {sexton, Ref, reset},
+    Subscriber.
+
+unread(Pid) ->
+    case process_info(Pid, message_queue_len) of
+        {_, Length} -> Length;
+        undefined -> 0
+    end.
+
+forget(Subscription, #state{subscribers = All} = State) when is_map_key(Subscription, All) ->
+    demonitor(Subscription, [flush]),
+    watch(State#state{subscribers = maps:remove(Subscription, All)});
+forget(_Subscription, State) ->
+    State.
+
+watch(#state{native = Native, subscribers = All} = State) ->
+    ok = sexton_nif:watch(Native, lists:usort([Table || #subscriber{table = Table} <- maps:values(All)])),
+    State.

@@ -1,0 +1,38 @@
+%% @private Members' and tables' names arrive from peers as text, and become atoms within a budget.
+-module(sexton_names).
+
+-export([atom/1, atoms/1, in_reply/1, in_reason/1]).
+
+%% Past the budget, or with the atom table nearly full, a new name stays a binary.
+-define(BUDGET, 50000).
+
+-spec atom(binary()) -> atom() | binary().
+atom(Text) ->
+    try
+        binary_to_existing_atom(Text)
+    catch
+        error:_ -> new_atom(Text)
+    end.
+
+new_atom(Text) ->
+    Room = erlang:system_info(atom_limit) - erlang:system_info(atom_count),
+    case Room > ?BUDGET andalso length(unicode:characters_to_list(Text)) =< 255 andalso sexton_nif:count_atom() < ?BUDGET of
+        true -> binary_to_atom(Text);
+        false -> Text
+    end.
+
+-spec atoms([binary()]) -> [atom() | binary()].
+atoms(Texts) ->
+    lists:sort([atom(Text) || Text <- Texts]).
+
+-spec in_reply(term()) -> term().
+in_reply({error, Reason}) -> {error, in_reason(Reason)};
+in_reply(Reply) -> Reply.
+
+-spec in_reason(term()) -> term().
+in_reason({Tag, Names}) when Tag =:= unconfirmed; Tag =:= unreachable; Tag =:= no_quorum; Tag =:= has_members ->
+    {Tag, atoms(Names)};
+in_reason({diverged, Name}) ->
+    {diverged, atom(Name)};
+in_reason(Reason) ->
+    Reason.

@@ -1,0 +1,80 @@
+%% @private The replica's status and strays, with names as atoms.
+-module(sexton_status).
+
+-export([status/1, strays/1, settle_strays/3]).
+
+-include("sexton.hrl").
+
+%% Ids in one request.
+-define(IDS, 500).
+
+-spec status(sexton_registry:db()) -> sexton:status() | {error, term()}.
+status(#sexton_db{native = Native}) ->
+    case sexton_call:request(Native, status, infinity) of
+        {ok, Status} -> shape(Status, Native);
+        {failed, Why, {ok, Status}} -> (shape(Status, Native))#{state := failed, stability := {error, unservable}, failure => Why};
+        Error -> Error
+    end.
+
+shape(#{name := Name, stability := Stability, held_by := HeldBy, members := Members} = Status, Native) ->
+    Status#{
+        name := sexton_names:atom(Name),
+        stability := sexton_names:in_reply(Stability),
+        held_by := sexton_names:atoms(HeldBy),
+        members := maps:from_list([{sexton_names:atom(Member), with_atom(address, Info)} || {Member, Info} <- Members]),
+        bootstrap := with_atom(sponsor, map_get(bootstrap, Status)),
+        disk_bytes => sexton_nif:disk_bytes(Native)
+    }.
+
+with_atom(Key, Map) when is_binary(map_get(Key, Map)) -> maps:update_with(Key, fun sexton_names:atom/1, Map);
+with_atom(_Key, Other) -> Other.
+
+-spec strays(sexton_registry:db()) -> [sexton:stray()] | {error, term()}.
+strays(Db) ->
+    case fold_strays(Db, undefined, fun(Page, Pages) -> {ok, [[stray(Stray) || Stray <- Page] | Pages]} end, []) of
+        {ok, Pages} -> lists:append(lists:reverse(Pages));
+        Error -> Error
+    end.
+
+stray({Id, Table, Hlc, {{_, Crdt}, Realm, Key, Op}}) ->
+    #{id => Id, table => sexton_names:atom(Table), realm => Realm, key => Key, op => sexton_op:from_native(Crdt, Op), hlc => Hlc}.
+
+fold_strays(#sexton_db{native = Native} = Db, After, Fun, Acc) ->
+    case sexton_call:request(Native, {strays, After}, infinity) of
+        {ok, []} ->
+            {ok, Acc};
+        {ok, Page} ->
+            case Fun(Page, Acc) of
+                {ok, Next} -> fold_strays(Db, element(1, lists:last(Page)), Fun, Next);
+                Error -> Error
+            end;
+        Error ->
+            Error
+    end.
+
+-spec settle_strays(sexton_registry:db(), adopt_strays | discard_strays, [binary()] | all) -> ok | {error, term()}.
+settle_strays(Db, How, all) ->
+    %% Oldest first, so that of two strays for one key the newer is adopted last.
+    Collect = fun(Page, Ids) -> {ok, [{Hlc, Id} || {Id, _, Hlc, _} <- Page] ++ Ids} end,
+    case fold_strays(Db, undefined, Collect, []) of
+        {ok, Ids} -> settle_strays(Db, How, [Id || {_, Id} <- lists:sort(Ids)]);
+        Error -> Error
+    end;
+settle_strays(#sexton_db{native = Native}, How, Ids) when length(Ids) >= 0 ->
+    case lists:all(fun(Id) -> is_binary(Id) andalso byte_size(Id) < 64 end, Ids) of
+        true -> settle(Native, How, Ids, length(Ids));
+        false -> bad_ids()
+    end;
+settle_strays(_, _, _) ->
+    bad_ids().
+
+settle(Native, How, Ids, Count) ->
+    {Now, Later} = lists:split(min(Count, ?IDS), Ids),
+    case sexton_call:request(Native, {How, Now}, infinity) of
+        ok when Later =/= [] -> settle(Native, How, Later, Count - ?IDS);
+        Result -> Result
+    end.
+
+-spec bad_ids() -> no_return().
+bad_ids() ->
+    sexton_error:badarg("the strays must be all, or a list of ids from sexton:strays/1").

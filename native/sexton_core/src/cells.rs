@@ -1,0 +1,180 @@
+//! The applier's view of storage: the stored rows under the batch that it is building.
+
+use crate::hlc::Hlc;
+use crate::keys::{self, Generation};
+use crate::storage::{Batch, Rows, Space, Storage, Visit};
+use crate::{Result, Stamp, TableId, codec};
+use foldhash::fast::FixedState;
+use serde::{Deserialize, Serialize};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+/// One removal that a tombstone remembers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removal {
+    /// The event that made it, by which it becomes stable.
+    pub event: Stamp,
+    /// Its place in the last-writer-wins order, if that is not the event's own.
+    pub at: Option<Stamp>,
+}
+
+impl Removal {
+    pub fn stamp(&self) -> Stamp {
+        self.at.unwrap_or(self.event)
+    }
+}
+
+/// A tombstone row. Only concurrent removals of a set or map entry make more than one.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tombstone<'a> {
+    pub first: Removal,
+    pub others: Vec<Removal>,
+    /// The entry, where it is too long for the key.
+    #[serde(with = "serde_bytes")]
+    pub long_entry: &'a [u8],
+}
+
+impl<'a> Tombstone<'a> {
+    pub fn of(mut removals: impl Iterator<Item = Removal>, long_entry: &'a [u8]) -> Option<Self> {
+        Some(Self { first: removals.next()?, others: removals.collect(), long_entry })
+    }
+
+    pub fn decode(row: &'a [u8]) -> Result<Self> {
+        codec::decode("tombstone", row)
+    }
+
+    pub fn newest(&self) -> Hlc {
+        self.removals().map(|removal| removal.stamp().hlc).fold(0, Hlc::max)
+    }
+
+    pub fn removals(&self) -> impl Iterator<Item = Removal> + '_ {
+        std::iter::once(self.first).chain(self.others.iter().copied())
+    }
+}
+
+/// One bit for each class of keys that may have a tombstone.
+#[derive(Clone)]
+struct Filter(Vec<u64>);
+
+impl Filter {
+    fn slot(&self, hash: u64) -> (usize, u64) {
+        ((hash >> 6) as usize & (self.0.len() - 1), 1 << (hash & 63))
+    }
+
+    fn insert(&mut self, hash: u64) {
+        let (word, bit) = self.slot(hash);
+        self.0[word] |= bit;
+    }
+
+    fn may_hold(&self, hash: u64) -> bool {
+        let (word, bit) = self.slot(hash);
+        self.0[word] & bit != 0
+    }
+}
+
+pub struct Cells {
+    pub storage: Arc<dyn Storage>,
+    pub batch: Batch,
+    pub generation: Generation,
+    /// The exact number of tombstone rows.
+    pub tombstones: u64,
+    /// Spares nearly every write a look for a tombstone.
+    buried: Filter,
+    /// The filter that a sweep pass is building to replace it.
+    surviving: Option<Filter>,
+    /// For each class of keys, a time that none of their cells exceeds. It spares nearly every
+    /// replicated write a read.
+    newest: Vec<Hlc>,
+}
+
+fn hash(key: &[u8]) -> u64 {
+    FixedState::default().hash_one(key)
+}
+
+impl Cells {
+    /// `clock` must be at or above every stored timestamp.
+    pub fn new(
+        storage: Arc<dyn Storage>,
+        generation: Generation,
+        tombstones: u64,
+        clock: Hlc,
+        slots: usize,
+    ) -> Self {
+        let slots = slots.next_power_of_two();
+        let buried = Filter(vec![if tombstones == 0 { 0 } else { u64::MAX }; slots * 2]);
+        let newest = vec![clock; slots];
+        Self { storage, batch: Batch::default(), generation, tombstones, buried, surviving: None, newest }
+    }
+
+    /// Makes another generation the live one.
+    pub fn switch(&mut self, generation: Generation, tombstones: u64, clock: Hlc) {
+        let fresh = Self::new(self.storage.clone(), generation, tombstones, clock, self.newest.len());
+        *self = Self { batch: std::mem::take(&mut self.batch), ..fresh };
+    }
+
+    /// Notes a write at `hlc`, and says whether it is surely newer than what the key holds.
+    pub fn surely_newest(&mut self, key: &[u8], hlc: Hlc) -> bool {
+        let slot = (hash(key) >> 32) as usize & (self.newest.len() - 1);
+        let newest = self.newest[slot];
+        self.newest[slot] = newest.max(hlc);
+        hlc > newest
+    }
+
+    pub fn tombstone(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let possible = self.tombstones > 0 && self.buried.may_hold(hash(key));
+        if possible { self.get(Space::Tombstones, key) } else { Ok(None) }
+    }
+
+    pub fn bury(&mut self, key: Vec<u8>, tombstone: &Tombstone) -> Result<()> {
+        self.tombstones += u64::from(self.tombstone(&key)?.is_none());
+        self.buried.insert(hash(&key));
+        self.survives(&key);
+        self.batch.put(Space::Tombstones, key, codec::encode(tombstone));
+        Ok(())
+    }
+
+    pub fn unbury(&mut self, key: &[u8]) -> Result<()> {
+        if self.tombstone(key)?.is_some() {
+            self.tombstones -= 1;
+            self.batch.delete(Space::Tombstones, key.to_vec());
+        }
+        Ok(())
+    }
+
+    pub fn begin_pass(&mut self) {
+        self.surviving = Some(Filter(vec![0; self.buried.0.len()]));
+    }
+
+    /// Notes a tombstone that the present pass leaves.
+    pub fn survives(&mut self, key: &[u8]) {
+        if let Some(surviving) = &mut self.surviving {
+            surviving.insert(hash(key));
+        }
+    }
+
+    pub fn end_pass(&mut self) {
+        if let Some(surviving) = self.surviving.take() {
+            self.buried = surviving;
+        }
+    }
+
+    /// The time of the newest removal from the cell at `key`.
+    pub fn newest_removal(&self, table: TableId, key: &[u8]) -> Result<Option<Hlc>> {
+        let mut newest = None;
+        self.scan(Space::Tombstones, key, &keys::cell_end(table, key), &mut |_, row| {
+            newest = newest.max(Some(Tombstone::decode(row)?.newest()));
+            Ok(true)
+        })?;
+        Ok(newest)
+    }
+}
+
+impl Rows for Cells {
+    fn get(&self, space: Space, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.batch.get(&*self.storage, space, key)
+    }
+
+    fn scan(&self, space: Space, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
+        self.batch.scan(&*self.storage, space, from, to, visit)
+    }
+}

@@ -1,0 +1,166 @@
+//! What members say to each other. Any frame may be lost, doubled or reordered.
+
+use crate::event::Departure;
+use crate::ids::GroupId;
+use crate::ledger::Report;
+use crate::{Dot, Epoch, Frontier, Name, Origin, codec};
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
+
+/// The first byte of every frame.
+pub const FRAME_FORMAT: u8 = 1;
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Sender {
+    pub group: GroupId,
+    pub origin: Origin,
+    pub epoch: Epoch,
+}
+
+/// Where the sender stands. It acknowledges events, and asks for more.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub applied: Frontier,
+    pub durable: Frontier,
+    /// Epochs to be passed on by the receiver, beside its own.
+    pub wants: Vec<Epoch>,
+    /// Large runs under way, by first event, with the bytes received.
+    pub partial: Vec<(Dot, u64)>,
+}
+
+/// Tells one request for a status from every other.
+pub(crate) type Round = (Epoch, u64);
+
+/// One side of a sync round.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Status {
+    pub name: Name,
+    /// The sender seated itself, so nobody else will announce it.
+    pub founder: bool,
+    /// The member that the sender looks for at the receiver's address.
+    pub seeks: Option<Name>,
+    /// The sender cannot take in the receiver's history.
+    pub diverged: bool,
+    /// Of two live copies of one disk, the one with the higher figure takes a new origin.
+    pub displacement: u8,
+    pub position: Position,
+    pub fence: Frontier,
+    pub stable: Frontier,
+    /// The sender's own report, then those it has counted from others.
+    pub reports: Vec<Report>,
+    pub asks: Option<Round>,
+    /// A caller is waiting: make a checkpoint before answering.
+    pub urgent: bool,
+    pub answers: Option<Round>,
+}
+
+/// Why the receiver gets no other answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Refusal {
+    OtherGroup,
+    /// The receiver claims a founder's seat that is no longer vacant.
+    SeatTaken,
+    ClusterOff,
+    Departed(Departure),
+}
+
+/// A stretch of something too large for one frame.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Slice<'a> {
+    pub offset: u64,
+    pub total: u64,
+    #[serde(with = "serde_bytes")]
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Slice<'a> {
+    pub fn of(whole: &'a [u8], offset: u64, most: usize) -> Self {
+        let rest = usize::try_from(offset).ok().and_then(|offset| whole.get(offset..)).unwrap_or_default();
+        Self { offset, total: whole.len() as u64, bytes: &rest[..rest.len().min(most)] }
+    }
+
+    /// Adds the slice if it is the next one, and says whether that completed the whole.
+    pub fn add_to(&self, received: &mut Vec<u8>) -> bool {
+        let next = self.offset == received.len() as u64;
+        if next {
+            received.extend_from_slice(self.bytes);
+        }
+        next && received.len() as u64 >= self.total
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Message<'a> {
+    Status(Box<Status>),
+    Ack(Position),
+    /// `urgent` asks for a checkpoint before the acknowledgement.
+    Runs {
+        #[serde(borrow)]
+        runs: Vec<&'a Bytes>,
+        urgent: bool,
+    },
+    RunSlice {
+        first: Dot,
+        slice: Slice<'a>,
+    },
+    Refused {
+        origin: Origin,
+        why: Refusal,
+    },
+    /// Remove me, if you hold all this.
+    Resign {
+        applied: Frontier,
+    },
+    /// Would your snapshot cover these writes?
+    Inquire {
+        name: Name,
+        writes: Frontier,
+        deliberate: bool,
+    },
+    Verdict {
+        name: Name,
+        inquirer: Epoch,
+        covered: bool,
+        member: bool,
+    },
+    /// Seat this fresh origin, and send the snapshot.
+    Seat {
+        attempt: Origin,
+        name: Name,
+        former: Vec<Origin>,
+        writes: Frontier,
+    },
+    Fetch {
+        attempt: Origin,
+        chunk: u64,
+        offset: u64,
+    },
+    Chunk {
+        attempt: Origin,
+        chunk: u64,
+        slice: Slice<'a>,
+    },
+    /// There is no such attempt here: start another.
+    Abandon {
+        attempt: Origin,
+    },
+}
+
+pub(crate) fn encode(sender: Sender, message: &Message) -> Vec<u8> {
+    codec::encode(&(FRAME_FORMAT, sender, message))
+}
+
+/// Why a frame was not understood.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unreadable {
+    NewerFormat(u8),
+    Malformed,
+}
+
+pub(crate) fn decode(frame: &[u8]) -> Result<(Sender, Message<'_>), Unreadable> {
+    match frame {
+        [FRAME_FORMAT, rest @ ..] => codec::decode("frame", rest).map_err(|_| Unreadable::Malformed),
+        [format, ..] if *format > FRAME_FORMAT => Err(Unreadable::NewerFormat(*format)),
+        _ => Err(Unreadable::Malformed),
+    }
+}

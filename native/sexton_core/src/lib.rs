@@ -1,0 +1,34 @@
+//! Sexton's rules and protocol. Nothing here touches a file, a socket or the system clock: a host
+//! gives a [`Replica`] its storage, its inputs and the time, and carries out the effects.
+
+pub mod copy;
+pub mod crdt;
+pub mod event;
+pub mod frame;
+pub mod hlc;
+pub mod storage;
+
+mod cache;
+mod catalog;
+mod cells;
+mod codec;
+mod epochs;
+mod error;
+mod frontier;
+mod history;
+mod ids;
+mod keys;
+mod ledger;
+mod reader;
+mod records;
+mod replica;
+mod roster;
+
+pub use error::{Error, Result, Stall};
+pub use frontier::Frontier;
+pub use ids::{Address, Dot, Epoch, Name, Origin, Stamp, TableId};
+pub use keys::{CellKey, KEY_LIMIT};
+pub use reader::{Page, Reader, Row, State};
+pub use records::STORE_FORMAT;
+pub use replica::api::*;
+pub use replica::{Config, Replica, Sizes};

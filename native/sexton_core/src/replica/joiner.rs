@@ -1,0 +1,259 @@
+//! The joiner's side of a bootstrap. The snapshot is staged as the next generation, so the old
+//! state stays whole until one commit replaces it.
+
+use super::sponsor::Chunk;
+use super::strays::Search;
+use super::{Replica, api::*};
+use crate::event::Action;
+use crate::frame::{Message, Slice, Unreadable};
+use crate::ids::GroupId;
+use crate::keys::{self, Generation};
+use crate::records::{self, Phase, Quest, Records};
+use crate::storage::{Space, Span};
+use crate::{Address, Origin, Result, codec};
+
+const RETRY_MILLIS: u64 = 400;
+/// A sponsor that is silent for this long is given up for another.
+const PATIENCE_MILLIS: u64 = 8_000;
+/// After this long without progress a caller stops waiting. The bootstrap goes on.
+const HOPELESS_MILLIS: u64 = 30_000;
+
+#[derive(Default)]
+pub struct Bootstrap {
+    attempt: Option<Attempt>,
+    asked_at: Option<u64>,
+    pub moved_at: u64,
+    pub joined: Joined,
+}
+
+struct Attempt {
+    origin: Origin,
+    sponsor: Address,
+    group: GroupId,
+    chunk: u64,
+    received: Vec<u8>,
+    /// The snapshot's records, from its first chunk.
+    records: Option<Records>,
+    /// Set once every chunk is staged.
+    search: Option<Search>,
+    rows: u64,
+    bytes: u64,
+}
+
+impl Bootstrap {
+    pub fn hurry(&mut self) {
+        self.asked_at = None;
+    }
+
+    pub fn has_sponsor(&self) -> bool {
+        self.attempt.is_some()
+    }
+
+    pub fn is_hopeless(&self, now: Now) -> bool {
+        now.millis - self.moved_at >= HOPELESS_MILLIS
+    }
+
+    pub fn status(&self) -> BootstrapStatus {
+        self.attempt.as_ref().map_or_else(BootstrapStatus::default, |attempt| BootstrapStatus {
+            sponsor: Some(attempt.sponsor.clone()),
+            rows: attempt.rows,
+            bytes: attempt.bytes,
+        })
+    }
+}
+
+impl Replica {
+    pub(super) fn begin_bootstrap(&mut self, sponsor: Option<Address>, group: GroupId, merge: Merge) {
+        let former = match &self.identity.phase {
+            Phase::Joining(quest) if !quest.former.is_empty() => quest.former.clone(),
+            _ => vec![self.identity.origin],
+        };
+        let fellows = self.others().filter(|_| group == self.identity.group);
+        let sponsors =
+            sponsor.into_iter().chain(fellows.filter_map(|(origin, _)| self.address_of(origin).cloned()));
+        let quest = Quest { sponsors: sponsors.collect(), group: Some(group), former, merge };
+        self.stop_serving(Phase::Joining(quest));
+        self.clustered = true;
+        self.bootstrap = Bootstrap { moved_at: self.now.millis, ..Bootstrap::default() };
+        self.notice(Notice::BootstrapBegan);
+    }
+
+    fn staged(&self) -> Generation {
+        self.identity.generation.wrapping_add(1)
+    }
+
+    /// Starts an attempt under a fresh origin, which is durable before the sponsor hears of it.
+    pub(super) fn choose_sponsor(&mut self, sponsor: Address, group: GroupId) {
+        let wanted = matches!(&self.identity.phase, Phase::Joining(quest) if quest.group.is_none_or(|only| only == group));
+        if !wanted || self.bootstrap.has_sponsor() {
+            return;
+        }
+        let origin = Origin(self.random.u128(..));
+        if let Phase::Joining(quest) = &mut self.identity.edit().phase {
+            quest.former.push(origin);
+        }
+        self.sync_due = true;
+        self.clear_generation(self.staged());
+        self.cells.batch.clear(Space::Records, Span::prefix(&[records::UNSETTLED], 0));
+        let attempt = Attempt {
+            origin,
+            sponsor,
+            group,
+            chunk: 0,
+            received: Vec::new(),
+            records: None,
+            search: None,
+            rows: 0,
+            bytes: 0,
+        };
+        self.bootstrap =
+            Bootstrap { attempt: Some(attempt), moved_at: self.now.millis, ..Bootstrap::default() };
+    }
+
+    fn clear_generation(&mut self, generation: Generation) {
+        for space in Space::GENERATIONAL {
+            self.cells.batch.clear(space, Span::prefix(&[generation], u64::MAX));
+        }
+    }
+
+    /// Says whether there is more to do at once.
+    pub(super) fn advance_bootstrap(&mut self) -> Result<bool> {
+        let quest = match &self.identity.phase {
+            Phase::Joining(quest) => quest.clone(),
+            Phase::Settling => return self.advance_settling(),
+            _ => return Ok(false),
+        };
+        if let Some(mut attempt) = self.bootstrap.attempt.take_if(|attempt| attempt.search.is_some()) {
+            self.bootstrap.moved_at = self.now.millis;
+            if let (Some(search), Some(snapshot)) = (&mut attempt.search, &attempt.records)
+                && self.search_for_strays(search, snapshot, self.staged())?
+            {
+                self.bootstrap.attempt = Some(attempt);
+            } else {
+                self.install(attempt)?;
+            }
+            return Ok(true);
+        }
+        if self.now.millis - self.bootstrap.moved_at >= PATIENCE_MILLIS
+            && self.bootstrap.attempt.take().is_some()
+        {
+            self.reached("gave up on a sponsor");
+        }
+        if self.bootstrap.asked_at.is_none_or(|at| self.now.millis - at >= RETRY_MILLIS) {
+            self.bootstrap.asked_at = Some(self.now.millis);
+            self.ask(quest);
+        }
+        Ok(false)
+    }
+
+    fn ask(&mut self, quest: Quest) {
+        let Some(attempt) = &self.bootstrap.attempt else {
+            let mut sponsors = self.contacts();
+            sponsors.extend(quest.sponsors);
+            sponsors.extend(self.peers.connected.iter().filter(|_| quest.group.is_some()).cloned());
+            return sponsors.into_iter().for_each(|address| self.inquire(address, quest.merge));
+        };
+        let (origin, chunk, offset) = (attempt.origin, attempt.chunk, attempt.received.len() as u64);
+        let message = if (chunk, offset) == (0, 0) {
+            let former = quest.former.into_iter().filter(|&former| former != origin).collect();
+            Message::Seat {
+                attempt: origin,
+                name: self.config.name.clone(),
+                former,
+                writes: self.writes_to_cover(quest.merge),
+            }
+        } else {
+            Message::Fetch { attempt: origin, chunk, offset }
+        };
+        self.send(attempt.sponsor.clone(), &message);
+    }
+
+    pub(super) fn hear_abandon(&mut self, origin: Origin) {
+        if self
+            .bootstrap
+            .attempt
+            .take_if(|attempt| attempt.origin == origin && attempt.search.is_none())
+            .is_some()
+        {
+            self.reached("the sponsor lost the attempt");
+        }
+    }
+
+    pub(super) fn hear_chunk(&mut self, origin: Origin, chunk: u64, slice: &Slice) {
+        let is_next = |attempt: &mut Attempt| {
+            (attempt.origin, attempt.chunk, attempt.received.len() as u64) == (origin, chunk, slice.offset)
+        };
+        let Some(mut attempt) = self.bootstrap.attempt.take_if(is_next) else { return };
+        attempt.bytes += slice.bytes.len() as u64;
+        if slice.add_to(&mut attempt.received) && self.stage(&mut attempt).is_err() {
+            return self.notice(Notice::FrameRefused { from: attempt.sponsor, why: Unreadable::Malformed });
+        }
+        self.bootstrap =
+            Bootstrap { attempt: Some(attempt), moved_at: self.now.millis, ..Bootstrap::default() };
+    }
+
+    fn stage(&mut self, attempt: &mut Attempt) -> Result<()> {
+        let bytes = std::mem::take(&mut attempt.received);
+        attempt.chunk += 1;
+        let Some(snapshot) = &attempt.records else {
+            attempt.records = Some(Records::decode(&bytes)?);
+            return Ok(());
+        };
+        let Chunk { space, rows, last } = codec::decode("snapshot", &bytes)?;
+        let space = Space::GENERATIONAL
+            .get(usize::from(space))
+            .filter(|_| rows.iter().all(|(key, _)| !key.is_empty()));
+        let space = *space.ok_or_else(|| crate::Error::Corrupt("snapshot rows".into()))?;
+        attempt.rows += rows.len() as u64;
+        for (key, row) in rows {
+            self.cells.batch.put(space, keys::in_generation(self.staged(), key), row.to_vec());
+        }
+        attempt.search = last.then(|| self.plan_search(snapshot));
+        Ok(())
+    }
+
+    /// Replaces this member's state with the snapshot, in one commit.
+    fn install(&mut self, attempt: Attempt) -> Result<()> {
+        let Some(mut snapshot) = attempt.records else { return Ok(()) };
+        self.clear_generation(self.identity.generation);
+        self.reader.clock.absorb(snapshot.progress.clock);
+        let clock = self.reader.clock.peek().max(self.records.progress.clock);
+        snapshot.progress.edit().clock = clock;
+        snapshot.overwrite(&mut self.cells.batch);
+        let old = std::mem::replace(&mut self.records, snapshot);
+        let generation = self.staged();
+        self.cells.switch(generation, self.records.progress.tombstones, clock);
+        let identity = self.identity.edit();
+        (identity.origin, identity.group, identity.generation) = (attempt.origin, attempt.group, generation);
+        self.enter(Phase::Settling);
+        self.history = Default::default();
+        self.new_epoch();
+        self.peers.moved_from = None;
+        self.peers.synced.clear();
+        self.contested = true;
+        for (name, id) in old.catalog.owners() {
+            if self.records.catalog.owner(name).is_none() {
+                self.emit(Action::Declare { name: name.clone(), kind: id.kind() });
+            }
+        }
+        self.commit()?;
+        self.reader.cache.clear();
+        self.publish_tables();
+        Ok(())
+    }
+
+    fn advance_settling(&mut self) -> Result<bool> {
+        self.bootstrap.moved_at = self.now.millis;
+        if self.settle_strays()? {
+            return Ok(true);
+        }
+        self.enter(Phase::Member);
+        self.commit()?;
+        self.publish();
+        self.opened = self.now;
+        self.effects.push(Effect::Reset);
+        self.notice(Notice::Bootstrapped(self.bootstrap.joined));
+        self.start_round();
+        Ok(false)
+    }
+}

@@ -1,0 +1,293 @@
+//! Leaving, being removed, and finding out that this storage has no place in its group.
+
+use super::waits::Goal;
+use super::{Replica, api::*};
+use crate::event::{Action, Departure};
+use crate::frame::{Message, Refusal, Sender};
+use crate::records::Phase;
+use crate::{Address, Error, Frontier, Name, Origin, Result, State};
+use std::collections::BTreeMap;
+
+/// A doubt or a divergence lapses after this long, unless its cause comes up again.
+const LAPSE_MILLIS: u64 = 5_000;
+const JOIN_MILLIS: u64 = 5_000;
+
+/// Each map holds the time at which its entry was last renewed.
+#[derive(Default)]
+pub struct Doubts {
+    /// Nodes that this member has reason to bootstrap from, and has asked.
+    raised: BTreeMap<Address, u64>,
+    /// Nodes that may be about to bootstrap from this one, and so must not be its sponsor.
+    promised: BTreeMap<Address, u64>,
+    /// Members whose history cannot be taken in here, and those that say so of ours.
+    refused: BTreeMap<Name, u64>,
+    told: BTreeMap<Name, u64>,
+    pub resigning: bool,
+}
+
+impl Doubts {
+    pub fn any(&self) -> bool {
+        !self.raised.is_empty()
+    }
+
+    pub fn refuse(&mut self, name: Name, now: Now) {
+        self.refused.insert(name, now.millis);
+    }
+
+    pub fn refuses(&self, name: &Name) -> bool {
+        self.refused.contains_key(name)
+    }
+
+    pub fn told_diverged(&mut self, name: Name, now: Now) {
+        self.told.insert(name, now.millis);
+    }
+
+    pub fn diverged_from(&self) -> Option<&Name> {
+        self.refused.keys().chain(self.told.keys()).next()
+    }
+
+    fn is_diverged(&self, name: &Name) -> bool {
+        self.refuses(name) || self.told.contains_key(name)
+    }
+
+    pub fn reconcile(&mut self, name: &Name) {
+        self.refused.remove(name);
+        self.told.remove(name);
+    }
+
+    pub fn expire(&mut self, now: Now) {
+        for entries in [&mut self.raised, &mut self.promised, &mut self.refused, &mut self.told] {
+            entries.retain(|_, at| now.millis - *at < LAPSE_MILLIS);
+        }
+    }
+}
+
+impl Replica {
+    pub(super) fn leave(&mut self, ticket: Ticket, name: Name) -> Result<Option<Reply>> {
+        self.accepting()?;
+        match self.records.roster.holder(&name) {
+            Some(origin) if origin == self.identity.origin => {
+                if self.others().next().is_none() {
+                    return Err(if self.has_others() {
+                        Error::Unreachable(self.other_names())
+                    } else {
+                        Error::LastMember
+                    });
+                }
+                self.doubts.resigning = true;
+                return self.exchange(ticket, Goal::Resign).map(|()| None);
+            }
+            Some(origin) => self.remove(origin, Departure::Removed),
+            None if self.records.roster.is_vacant(&name) => self.emit(Action::Unfound { name }),
+            None => return Err(Error::NotAMember),
+        }
+        Ok(Some(Reply::Done))
+    }
+
+    fn remove(&mut self, origin: Origin, why: Departure) {
+        let address = self.address_of(origin).cloned();
+        self.emit(Action::Leave { origin, why });
+        if let Some(address) = address {
+            self.send(address, &Message::Refused { origin, why: Refusal::Departed(why) });
+        }
+    }
+
+    pub(super) fn hear_resignation(&mut self, from: Address, sender: Sender, applied: &Frontier) {
+        // A member that is leaving too must not be left with the other's events.
+        if self.accepting().is_err() || !self.is_seated() || sender.group != self.identity.group {
+            return;
+        }
+        if let Some(why) = self.records.roster.departure(sender.origin) {
+            self.send(from, &Message::Refused { origin: sender.origin, why: Refusal::Departed(why) });
+        } else if self.records.roster.is_member(sender.origin) && self.records.covers(applied) {
+            self.remove(sender.origin, Departure::Left);
+        }
+    }
+
+    pub(super) fn membership_changed(&mut self, founding: bool) {
+        let roster = &self.records.roster;
+        self.records.ledger.edit().counted.retain(|&origin, _| roster.is_member(origin));
+        self.lags.retain(|&origin, _| roster.is_member(origin));
+        let gone = self.peers.links.extract_if(.., |_, link| roster.departure(link.origin).is_some());
+        gone.for_each(|(_, link)| self.doubts.reconcile(&link.name));
+        self.clustered |= self.has_others();
+        self.sync_due = true;
+        if founding { self.start_round() } else { self.want_retirement() }
+    }
+
+    /// A replaced origin goes on until a peer's refusal makes it bootstrap.
+    pub(super) fn heed_own_departure(&mut self) {
+        match self.records.roster.departure(self.identity.origin) {
+            Some(Departure::Removed) => self.depart(Departure::Removed),
+            Some(Departure::Left) if self.is_resigning() => self.depart(Departure::Left),
+            _ => {}
+        }
+    }
+
+    fn depart(&mut self, why: Departure) {
+        self.stop_serving(Phase::Departed(why));
+        self.notice(Notice::Departed(why));
+    }
+
+    pub(super) fn stop_serving(&mut self, phase: Phase) {
+        self.seal();
+        self.enter(phase);
+        self.abandon_sweep(&crate::Stall::Unservable.into());
+        self.peers.links.clear();
+        self.peers.due.clear();
+        self.inbox = Default::default();
+        self.sessions = Default::default();
+        self.doubts = Default::default();
+        self.lags.clear();
+        self.retirement_round = None;
+    }
+
+    pub(super) fn hear_refusal(&mut self, from: Address, sender: Sender, origin: Origin, why: Refusal) {
+        if origin != self.identity.origin {
+            return;
+        }
+        let roster = &self.records.roster;
+        let same_group = sender.group == self.identity.group;
+        let from_member = same_group && (roster.is_member(sender.origin) || roster.is_vacant(&from));
+        match why {
+            Refusal::ClusterOff => self.answer_joins(&from, Some(Err(Error::ClusterOff))),
+            Refusal::OtherGroup => {
+                let named = self.config.seeds.contains(&from) || self.config.founders.contains(&from);
+                if self.is_unattached() && (named || self.config.seed_from_connected) {
+                    self.doubt(from);
+                }
+            }
+            _ if !same_group || roster.departure(sender.origin).is_some() => {}
+            Refusal::Departed(Departure::Removed) => {
+                let deliberate =
+                    matches!(&self.identity.phase, Phase::Joining(quest) if quest.merge != Merge::Unasked);
+                if from_member
+                    && !deliberate
+                    && matches!(self.identity.phase, Phase::Member | Phase::Joining(_))
+                {
+                    self.depart(Departure::Removed);
+                }
+            }
+            Refusal::Departed(Departure::Left) if self.is_resigning() => self.depart(Departure::Left),
+            Refusal::Departed(_) | Refusal::SeatTaken => self.doubt(from),
+        }
+    }
+
+    /// Whether this storage has never been in a group with another.
+    pub(super) fn is_unattached(&self) -> bool {
+        self.records.roster.has_met_nobody() && !self.identity.restored
+    }
+
+    /// This storage seems to have no place in the group. It goes on serving until `address` says
+    /// that its snapshot covers everything below our floor.
+    pub(super) fn doubt(&mut self, address: Address) {
+        let just_asked =
+            self.doubts.raised.get(&address).is_some_and(|&at| self.now.millis - at < super::POLL_MILLIS);
+        if self.is_serving() && self.config.cluster != Some(false) && !just_asked {
+            self.doubts.raised.insert(address.clone(), self.now.millis);
+            self.inquire(address, Merge::Unasked);
+        }
+    }
+
+    pub(super) fn join(&mut self, ticket: Ticket, address: Address, merge: Merge) -> Result<Option<Reply>> {
+        if self.config.cluster == Some(false) {
+            return Err(Error::ClusterOff);
+        }
+        if address == self.config.address {
+            return self.state().serving().map(|()| Some(Reply::Joined(Joined::default())));
+        }
+        Ok(self.wait(ticket, Goal::Join { address, merge, asked_at: None, begun: false }, JOIN_MILLIS))
+    }
+
+    /// The writes that a sponsor's snapshot must cover.
+    pub(super) fn writes_to_cover(&self, merge: Merge) -> Frontier {
+        match merge {
+            Merge::Unasked => self.records.writes_within(&self.records.ledger.floor),
+            Merge::Refuse => self.records.writes_within(&self.records.progress.applied),
+            Merge::Keep | Merge::Discard => Frontier::default(),
+        }
+    }
+
+    pub(super) fn inquire(&mut self, address: Address, merge: Merge) {
+        let (name, writes) = (self.name().clone(), self.writes_to_cover(merge));
+        self.send(address, &Message::Inquire { name, writes, deliberate: merge != Merge::Unasked });
+    }
+
+    pub(super) fn hear_inquiry(
+        &mut self,
+        from: Address,
+        sender: Sender,
+        name: Name,
+        writes: &Frontier,
+        deliberate: bool,
+    ) {
+        let (roster, same_group) = (&self.records.roster, sender.group == self.identity.group);
+        let removed = same_group && roster.departure(sender.origin) == Some(Departure::Removed);
+        if self.config.cluster == Some(false) {
+            return self.send(from, &Message::Refused { origin: sender.origin, why: Refusal::ClusterOff });
+        } else if !self.is_seated() || self.is_resigning() {
+            return;
+        } else if removed && !deliberate {
+            let why = Refusal::Departed(Departure::Removed);
+            return self.send(from, &Message::Refused { origin: sender.origin, why });
+        }
+        let covered = self.records.covers(writes);
+        let member = same_group
+            && sender.origin != self.identity.origin
+            && roster.is_member(sender.origin)
+            && !self.doubts.is_diverged(&name);
+        if covered {
+            self.sessions.expect(from.clone(), sender.epoch, self.peers.round + 1, self.now);
+            // Two nodes that would each bootstrap from the other must not both go.
+            if self.config.address < from {
+                self.doubts.promised.insert(from.clone(), self.now.millis);
+            }
+        } else if !deliberate {
+            self.doubts.told_diverged(name, self.now);
+        }
+        self.send(
+            from,
+            &Message::Verdict { name: self.name().clone(), inquirer: sender.epoch, covered, member },
+        );
+    }
+
+    pub(super) fn hear_verdict(
+        &mut self,
+        from: Address,
+        sender: Sender,
+        name: Name,
+        covered: bool,
+        member: bool,
+    ) {
+        if let Some(merge) = self.asked_to_join(&from) {
+            let is_fellow = member
+                && self.is_seated()
+                && self.records.roster.is_member(sender.origin)
+                && !self.doubts.any()
+                && !self.doubts.is_diverged(&name);
+            let is_under_way = match &self.identity.phase {
+                Phase::Joining(quest) => quest.group == Some(sender.group) && self.bootstrap.has_sponsor(),
+                phase => matches!(phase, Phase::Settling),
+            };
+            if is_fellow || !(covered || is_under_way) {
+                let outcome =
+                    if is_fellow { Ok(Reply::Joined(Joined::default())) } else { Err(Error::HasData) };
+                return self.answer_joins(&from, Some(outcome));
+            }
+            self.answer_joins(&from, None);
+            if !is_under_way {
+                self.begin_bootstrap(Some(from.clone()), sender.group, merge);
+            }
+        } else if self.doubts.raised.remove(&from).is_some() {
+            if !covered {
+                self.reached("history that the group lacks");
+                self.doubts.refuse(name, self.now);
+            } else if !self.doubts.promised.contains_key(&from) {
+                self.begin_bootstrap(Some(from.clone()), sender.group, Merge::Unasked);
+            }
+        }
+        if covered && self.state() == State::Bootstrapping {
+            self.choose_sponsor(from, sender.group);
+        }
+    }
+}

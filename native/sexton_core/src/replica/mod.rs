@@ -1,0 +1,355 @@
+//! One member of one database, as a state machine: inputs in, one commit, effects out.
+
+pub mod api;
+
+mod config;
+mod health;
+mod joiner;
+mod links;
+mod membership;
+mod opening;
+mod receiving;
+mod retirement;
+mod rounds;
+mod shipping;
+mod sponsor;
+mod stability;
+mod strays;
+mod sweep;
+mod waits;
+mod writing;
+
+pub use config::{Config, Sizes};
+
+use crate::cells::Cells;
+use crate::event::Draft;
+use crate::frame::{self, Message, Sender};
+use crate::history::History;
+use crate::records::{self, Identity, Phase, Records, Stored};
+use crate::storage::Space;
+use crate::{Address, Epoch, Error, Frontier, Reader, Result, State, TableId, hlc};
+use api::*;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+/// How far the stored clock runs ahead while callers take ticks.
+const TICK_LEASE_MILLIS: u64 = 100;
+/// How long a buffered write waits for the checkpoint that lets it be shipped.
+const SHIP_DELAY_MILLIS: u64 = 10;
+/// The time between looks at anything that is waiting on a peer.
+const POLL_MILLIS: u64 = 50;
+
+pub struct Replica {
+    config: Config,
+    reader: Arc<Reader>,
+    random: fastrand::Rng,
+    now: Now,
+    opened: Now,
+    effects: Vec<Effect>,
+
+    identity: Stored<Identity>,
+    records: Records,
+    cells: Cells,
+    history: History,
+    clustered: bool,
+
+    epoch: Epoch,
+    /// The bytes that this epoch has put in history.
+    epoch_bytes: u64,
+    draft: Option<Draft>,
+    watched: BTreeSet<TableId>,
+
+    /// The frontier and fence that a restart would restore.
+    durable: Frontier,
+    durable_fence: Frontier,
+    /// When the oldest write that has not been synced was made.
+    unsynced_since: Option<u64>,
+    sync_due: bool,
+
+    peers: links::Peers,
+    inbox: receiving::Inbox,
+    doubts: membership::Doubts,
+    sessions: sponsor::Sessions,
+    bootstrap: joiner::Bootstrap,
+    sweep: sweep::Sweep,
+    waits: Vec<waits::Wait>,
+    lags: BTreeMap<crate::Origin, health::Lags>,
+    /// The round that every member must answer before dead epochs are retired.
+    retirement_round: Option<u64>,
+    /// A table that lost its name may still have rows to be listed as strays.
+    contested: bool,
+}
+
+impl Replica {
+    /// Takes the inputs, commits once, and returns what is to be done. After an error the replica
+    /// must be dropped: nothing of this turn has been acknowledged.
+    pub fn turn(&mut self, now: Now, inputs: impl IntoIterator<Item = Input>) -> Result<Turn> {
+        self.now = now;
+        for input in inputs {
+            self.step(input)?;
+        }
+        let busy = !self.config.read_only && self.advance()?;
+        Ok(Turn {
+            wake_in: if busy { Some(0) } else { self.next_wake() },
+            effects: std::mem::take(&mut self.effects),
+        })
+    }
+
+    /// The callers that have not had their reply, for after a turn has failed.
+    pub fn waiting(&self) -> Vec<Ticket> {
+        let answered = self.effects.iter().filter_map(|effect| match effect {
+            Effect::Reply(ticket, _) => Some(*ticket),
+            _ => None,
+        });
+        self.waits.iter().map(|wait| wait.ticket).chain(self.sweep.callers()).chain(answered).collect()
+    }
+
+    /// Makes everything durable, the exact clock included.
+    pub fn close(mut self) -> Result<()> {
+        if self.config.read_only {
+            return Ok(());
+        }
+        self.reader.stored_clock.store(0, SeqCst);
+        self.records.progress.edit().clock = self.reader.clock.peek();
+        self.checkpoint()
+    }
+
+    fn step(&mut self, input: Input) -> Result<()> {
+        match input {
+            Input::Request(ticket, request) => match self.request(ticket, request) {
+                Err(fault) if fault.is_fault() => return Err(fault),
+                outcome => {
+                    self.effects.extend(outcome.transpose().map(|result| Effect::Reply(ticket, result)))
+                }
+            },
+            Input::Watch(tables) => self.watched = tables.into_iter().collect(),
+            _ if self.config.read_only => {}
+            Input::Frame { from, frame } => match frame::decode(&frame) {
+                Ok((sender, message)) if from != self.config.address => self.hear(from, sender, message)?,
+                Ok(_) => {}
+                Err(why) => self.notice(Notice::FrameRefused { from, why }),
+            },
+            Input::Connected(nodes) => self.connected(nodes),
+            Input::Timer(Timer::Sync) => self.start_round(),
+            Input::Timer(Timer::Compaction) => self.compaction_tick()?,
+            Input::Timer(Timer::Reclaim) => self.reclaim_tick()?,
+            Input::Timer(Timer::Retirement) => self.want_retirement(),
+        }
+        Ok(())
+    }
+
+    /// `None` means that the reply comes later.
+    fn request(&mut self, ticket: Ticket, request: Request) -> Result<Option<Reply>> {
+        let reply = match request {
+            Request::Barrier => Reply::Done,
+            Request::Status => Reply::Status(Box::new(self.status()?)),
+            Request::StabilityPoint => Reply::Hlc(self.licence()?.1),
+            Request::Inspect { table, cell } => Reply::Cell(self.inspect(table, &cell)?),
+            Request::Strays { after } => Reply::Strays(self.strays(after)?),
+            Request::Declare { name, kind } => Reply::Table(self.declare(name, kind)?),
+            Request::Tick => Reply::Hlc(self.lease_tick()),
+            Request::Checkpoint | Request::AwaitServing { .. } | Request::AwaitReady { .. }
+                if self.config.read_only =>
+            {
+                self.state().serving().map(|()| Reply::Done)?
+            }
+            _ if self.config.read_only => return Err(Error::ReadOnly),
+            Request::Checkpoint => self.checkpoint().map(|()| Reply::Done)?,
+            Request::Compact => Reply::Trimmed(self.compact()?),
+            Request::AdoptStrays(ids) => self.adopt_strays(&ids).map(|()| Reply::Done)?,
+            Request::DiscardStrays(ids) => self.discard_strays(&ids).map(|()| Reply::Done)?,
+            Request::Write { writes, quorum, timeout } => {
+                return self.write(ticket, &writes, quorum, timeout);
+            }
+            Request::Leave { name } => return self.leave(ticket, name),
+            Request::Resign => return self.leave(ticket, self.name().clone()),
+            Request::Reclaim => return self.reclaim(ticket).map(|()| None),
+            Request::Join { address, merge } => return self.join(ticket, address, merge),
+            Request::Sync => return self.sync(ticket).map(|()| None),
+            Request::Retire => return self.retire(ticket).map(|()| None),
+            Request::AwaitServing { timeout } => return Ok(self.wait(ticket, waits::Goal::Serving, timeout)),
+            Request::AwaitReady { timeout } => return Ok(self.wait(ticket, waits::Goal::Ready, timeout)),
+        };
+        Ok(Some(reply))
+    }
+
+    fn hear(&mut self, from: Address, sender: Sender, message: Message) -> Result<()> {
+        match message {
+            Message::Status(status) => self.hear_status(from, sender, *status),
+            Message::Ack(position) => self.hear_ack(&from, sender, position),
+            Message::Runs { runs, urgent } => {
+                self.hear_runs(&from, sender, runs.into_iter().map(|run| run.to_vec()), urgent)
+            }
+            Message::RunSlice { first, slice } => self.hear_run_slice(&from, sender, first, &slice),
+            Message::Refused { origin, why } => self.hear_refusal(from, sender, origin, why),
+            Message::Resign { applied } => self.hear_resignation(from, sender, &applied),
+            Message::Inquire { name, writes, deliberate } => {
+                self.hear_inquiry(from, sender, name, &writes, deliberate)
+            }
+            Message::Verdict { name, inquirer, covered, member } if inquirer == self.epoch => {
+                self.hear_verdict(from, sender, name, covered, member);
+            }
+            Message::Verdict { .. } => {}
+            Message::Seat { attempt, name, former, writes } => {
+                return self.hear_seat_request(from, sender, attempt, name, former, &writes);
+            }
+            Message::Fetch { attempt, chunk, offset } => {
+                return self.hear_fetch(from, attempt, chunk, offset);
+            }
+            Message::Chunk { attempt, chunk, slice } => self.hear_chunk(attempt, chunk, &slice),
+            Message::Abandon { attempt } => self.hear_abandon(attempt),
+        }
+        Ok(())
+    }
+
+    /// Does a bounded share of the background work, commits and speaks. Says whether more is due.
+    fn advance(&mut self) -> Result<bool> {
+        let mut busy = self.advance_bootstrap()?;
+        if self.is_serving() {
+            busy |= self.apply_inbox()?;
+            self.weigh_reports();
+            self.advance_retirement();
+            busy |= self.advance_sweep()?;
+            busy |= self.list_contested_rows()?;
+        }
+        self.sync_due |= self.ship_delay() == Some(0);
+        self.commit()?;
+        // The commit may have moved the durable frontier, and with it the fence.
+        self.weigh_reports();
+        self.advance_waits();
+        self.commit()?;
+        self.expire();
+        if self.is_serving() {
+            self.watch_lags();
+            self.answer_peers();
+            self.ship()?;
+        }
+        Ok(busy)
+    }
+
+    fn expire(&mut self) {
+        self.inbox.expire(self.now);
+        self.doubts.expire(self.now);
+        self.sessions.expire(self.now, &self.records.roster);
+    }
+
+    fn next_wake(&self) -> Option<u64> {
+        let polling = self.state() == State::Bootstrapping || self.sessions.any();
+        let wakes = [polling.then_some(POLL_MILLIS * 4), self.ship_delay(), self.waits_wake()];
+        wakes.into_iter().flatten().min().filter(|_| !self.config.read_only)
+    }
+
+    /// The time until this member's buffered writes are synced for shipping.
+    fn ship_delay(&self) -> Option<u64> {
+        let unshipped = self.durable.get(self.epoch) < self.records.progress.applied.get(self.epoch);
+        let since = self.unsynced_since.filter(|_| unshipped && self.has_others())?;
+        Some((since + SHIP_DELAY_MILLIS).saturating_sub(self.now.millis))
+    }
+
+    fn lease_tick(&mut self) -> hlc::Hlc {
+        let tick = self.reader.clock.now(self.now.wall_millis);
+        let progress = self.records.progress.edit();
+        progress.clock = progress.clock.max(tick.saturating_add(hlc::from_millis(TICK_LEASE_MILLIS)));
+        self.sync_due = true;
+        tick
+    }
+
+    /// Writes the batch, and syncs it unless nothing in it calls for that.
+    fn commit(&mut self) -> Result<()> {
+        self.seal();
+        if self.records.progress.tombstones != self.cells.tombstones {
+            self.records.progress.edit().tombstones = self.cells.tombstones;
+        }
+        self.identity.save(&mut self.cells.batch, records::IDENTITY);
+        self.records.save(&mut self.cells.batch);
+        let batch = std::mem::take(&mut self.cells.batch);
+        let sync = std::mem::take(&mut self.sync_due);
+        if !batch.is_empty() || (sync && self.unsynced_since.is_some()) {
+            let rows = batch.changes(Space::Cells).rows.iter().filter(|(key, _)| self.is_cached(key));
+            let rows = rows.map(|(key, row)| (&key[..], row.as_deref()));
+            self.reader.cache.write_through(rows, || self.cells.storage.write(&batch, sync))?;
+            self.unsynced_since = (!sync).then(|| self.unsynced_since.unwrap_or(self.now.millis));
+        }
+        if sync {
+            self.durable.clone_from(&self.records.progress.applied);
+            self.durable_fence.clone_from(&self.records.ledger.fence);
+            self.reader.stored_clock.store(self.records.progress.clock, SeqCst);
+        }
+        Ok(())
+    }
+
+    fn is_cached(&self, key: &[u8]) -> bool {
+        key[0] == self.cells.generation
+            && crate::keys::RowKey::parse(key).is_ok_and(|key| !key.table.kind().has_entries())
+    }
+
+    fn checkpoint(&mut self) -> Result<()> {
+        self.sync_due = true;
+        self.commit()
+    }
+
+    /// Marks a change that a member with the default durability syncs before it speaks.
+    fn changed(&mut self) {
+        self.sync_due |= !self.config.buffered;
+    }
+
+    fn state(&self) -> State {
+        match self.identity.phase {
+            Phase::Member | Phase::Refounding => State::Ready,
+            Phase::Joining(_) | Phase::Settling => State::Bootstrapping,
+            Phase::Departed(_) => State::Removed,
+        }
+    }
+
+    fn is_serving(&self) -> bool {
+        self.state() == State::Ready
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.identity.edit().phase = phase;
+        self.sync_due = true;
+        if !self.is_serving() {
+            self.publish();
+        }
+    }
+
+    /// Tells readers the state. A state that serves is published only after its commit.
+    fn publish(&self) {
+        self.reader.publish(self.state(), self.identity.generation);
+    }
+
+    fn send(&mut self, to: Address, message: &Message) {
+        let sender = Sender { group: self.identity.group, origin: self.identity.origin, epoch: self.epoch };
+        self.effects.push(Effect::Send { to, frame: frame::encode(sender, message) });
+    }
+
+    fn notice(&mut self, notice: Notice) {
+        self.effects.push(Effect::Notice(notice));
+    }
+}
+
+#[cfg(not(feature = "simulation"))]
+impl Replica {
+    fn keeps(&self, _rule: Rule) -> bool {
+        true
+    }
+
+    fn reached(&mut self, _branch: &'static str) {}
+}
+
+#[cfg(feature = "simulation")]
+impl Replica {
+    fn keeps(&self, rule: Rule) -> bool {
+        self.config.without != Some(rule)
+    }
+
+    fn reached(&mut self, branch: &'static str) {
+        self.effects.push(Effect::Probe(Probe::Reached(branch)));
+    }
+
+    /// Every event applied, those of reaped epochs included.
+    pub fn applied(&self) -> Frontier {
+        self.records.progress.applied.dots().chain(self.records.epochs.reaped_ends()).collect()
+    }
+}

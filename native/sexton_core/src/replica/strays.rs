@@ -1,0 +1,326 @@
+//! Strays: writes that this member holds and its group lacks. Each is issued again where that is
+//! safe, and otherwise set aside for the operator.
+
+use super::{Replica, api::*};
+use crate::cells::Tombstone;
+use crate::crdt::Kind;
+use crate::event::{Action, At, Header, Op, Run, Write, Writes};
+use crate::ids::digest;
+use crate::keys::{self, Generation, RowKey};
+use crate::records::{Phase, Records, SET_ASIDE, UNSETTLED};
+use crate::storage::{Rows, Space};
+use crate::{Dot, Error, Name, Result, Stamp, TableId, codec};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+struct Record<'a> {
+    table: Name,
+    #[serde(borrow)]
+    write: Write<'a>,
+    event: Stamp,
+    /// Nobody else can hold the event, so issuing it again cannot count it twice.
+    never_left: bool,
+}
+
+fn decode(row: &[u8]) -> Result<Record<'_>> {
+    codec::decode("stray", row)
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    /// The operations themselves. Registers need none, since a cell shows its last write whole.
+    History,
+    Cells,
+    Tombstones,
+    /// Rows of the snapshot that this member once had and has since removed without trace.
+    Absences,
+}
+
+pub struct Search {
+    /// Taken from the end.
+    places: Vec<Place>,
+    cursor: Option<Vec<u8>>,
+    /// History no longer holds the operations, so every type is judged by its rows.
+    by_rows: bool,
+}
+
+impl Replica {
+    pub(super) fn plan_search(&self, snapshot: &Records) -> Search {
+        let discard = matches!(&self.identity.phase, Phase::Joining(quest) if quest.merge == Merge::Discard);
+        let by_rows = !self.has_others() || !snapshot.covers(&self.writes_to_cover(Merge::Unasked));
+        let places = if discard || snapshot.covers(&self.writes_to_cover(Merge::Refuse)) {
+            Vec::new()
+        } else {
+            vec![Place::Tombstones, Place::Cells, if by_rows { Place::Absences } else { Place::History }]
+        };
+        Search { places, cursor: None, by_rows }
+    }
+
+    /// Looks through one page, and says whether there is more.
+    pub(super) fn search_for_strays(
+        &mut self,
+        search: &mut Search,
+        snapshot: &Records,
+        staged: Generation,
+    ) -> Result<bool> {
+        let Some(&place) = search.places.last() else { return Ok(false) };
+        let (space, generation) = match place {
+            Place::History => (Space::History, self.cells.generation),
+            Place::Cells => (Space::Cells, self.cells.generation),
+            Place::Tombstones => (Space::Tombstones, self.cells.generation),
+            Place::Absences => (Space::Cells, staged),
+        };
+        let (from, to) = (search.cursor.take().unwrap_or(vec![generation]), keys::prefix_end(&[generation]));
+        let rows;
+        (rows, search.cursor) = self.cells.page(space, &from, &to, self.config.sizes.frame_bytes)?;
+        if search.cursor.is_none() {
+            search.places.pop();
+        }
+        for (key, row) in rows {
+            if let Place::History = place {
+                self.find_in_run(&Run::decode(row)?, snapshot)?;
+                continue;
+            }
+            let parsed = RowKey::parse(&key)?;
+            if !search.by_rows && parsed.table.kind() != Kind::LwwRegister {
+                continue;
+            }
+            let mut found = match place {
+                Place::Cells => writes_in(&parsed, &row, |dot| !snapshot.holds(dot))?,
+                Place::Tombstones => removals_in(&parsed, &row)?,
+                _ => self.absence(&parsed, &key, &row)?.into_iter().collect(),
+            };
+            found.retain(|(event, _)| matches!(place, Place::Absences) || !snapshot.holds(event.dot));
+            for (event, op) in found {
+                // A counter's row gives its total, part of which the group may have counted.
+                let never_left = self.never_left(event.dot) && !matches!(op, Op::Add(_));
+                self.stash(
+                    UNSETTLED,
+                    Write { table: parsed.table, cell: &parsed.cell(), op },
+                    event,
+                    never_left,
+                )?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn find_in_run(&mut self, run: &Run, snapshot: &Records) -> Result<()> {
+        if !snapshot.holds(run.header.last()) && run.body_len() > 0 {
+            for event in run.events()? {
+                if let Action::Write(write) = event.action
+                    && write.table.kind() != Kind::LwwRegister
+                {
+                    self.stash(UNSETTLED, write, event.stamp, self.never_left(event.stamp.dot))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The removal that must have happened here, if this member applied a row's writes and lacks it.
+    fn absence<'a>(
+        &mut self,
+        parsed: &RowKey<'a>,
+        key: &[u8],
+        row: &'a [u8],
+    ) -> Result<Option<(Stamp, Op<'a>)>> {
+        let crdt = parsed.table.kind().crdt();
+        let traces = crdt.traces(parsed, row)?;
+        let own_key = keys::in_generation(self.cells.generation, key);
+        let Some(newest) =
+            traces.last().filter(|_| traces.iter().all(|trace| self.records.holds(trace.event.dot)))
+        else {
+            return Ok(None);
+        };
+        if self.cells.get(Space::Cells, &own_key)?.is_some() || self.cells.tombstone(&own_key)?.is_some() {
+            return Ok(None);
+        }
+        self.reached("an absence was a stray");
+        // The delete's own time is lost, so it stands just after the write that it is known to have beaten.
+        let (entry, beaten) = match &newest.op {
+            Op::Set(At::Stamp(stamp), _) => (Vec::new(), *stamp),
+            Op::Edit(edits) => (edits.iter().flat_map(|edit| edit.entry.to_vec()).collect(), newest.event),
+            _ => return Ok(None),
+        };
+        let stamp = Stamp { dot: Dot { number: u64::MAX, ..beaten.dot }, ..beaten };
+        Ok(crdt.removal(entry.into(), stamp).map(|op| (stamp, op)))
+    }
+
+    fn never_left(&self, dot: Dot) -> bool {
+        dot.epoch == self.epoch && dot.number > self.peers.shipped
+    }
+
+    fn stash(&mut self, list: u8, write: Write, event: Stamp, never_left: bool) -> Result<()> {
+        let table = self.records.catalog.get(write.table).map(|table| table.name.clone()).unwrap_or_default();
+        let key = [&keys::event(list, event.dot)[..], &digest::<8>(&codec::encode(&write))].concat();
+        self.put_stray(key, codec::encode(&Record { table, write, event, never_left }))
+    }
+
+    fn put_stray(&mut self, key: Vec<u8>, row: Vec<u8>) -> Result<()> {
+        if key[0] == SET_ASIDE && self.cells.get(Space::Records, &key)?.is_none() {
+            self.identity.edit().strays += 1;
+        }
+        self.cells.batch.put(Space::Records, key, row);
+        Ok(())
+    }
+
+    /// Settles one page of what the search found, and says whether there may be more.
+    pub(super) fn settle_strays(&mut self) -> Result<bool> {
+        let (rows, _) =
+            self.cells.page(Space::Records, &[UNSETTLED], &[UNSETTLED + 1], self.config.sizes.frame_bytes)?;
+        for (key, row) in &rows {
+            let record = decode(row)?;
+            self.make_room(row.len());
+            let outcome =
+                if self.may_issue_again(&record)? { self.issue(record.write) } else { Err(Error::TooOld) };
+            match outcome {
+                Ok(issued) => self.bootstrap.joined.replayed += u64::from(issued),
+                Err(fault) if fault.is_fault() => return Err(fault),
+                Err(_) => {
+                    self.bootstrap.joined.set_aside += 1;
+                    self.put_stray([&[SET_ASIDE], &key[1..]].concat(), row.clone())?;
+                }
+            }
+            self.cells.batch.delete(Space::Records, key.clone());
+        }
+        Ok(!rows.is_empty())
+    }
+
+    fn may_issue_again(&self, Record { write, event, never_left, .. }: &Record) -> Result<bool> {
+        let kind = write.table.kind();
+        if kind == Kind::LwwRegister {
+            // It carries its own stamp, and the rule for caller timestamps settles it.
+            return Ok(true);
+        }
+        let removes = matches!(&write.op, Op::Edit(edits) if edits.iter().any(|edit| edit.value.is_none()));
+        let floor = self.records.catalog.get(write.table).map_or(0, |table| table.floor);
+        if !never_left || removes || event.hlc <= floor {
+            return Ok(false);
+        }
+        let key = keys::cell(self.cells.generation, write.table, write.cell);
+        Ok(self.cells.newest_removal(write.table, &key)? < Some(event.hlc))
+    }
+
+    /// The original has arrived after all.
+    pub(super) fn strike_strays(&mut self, run: &Header) -> Result<()> {
+        if self.identity.strays == 0 {
+            return Ok(());
+        }
+        let from = keys::event(SET_ASIDE, Dot { epoch: run.epoch, number: run.first });
+        let to = keys::prefix_end(&keys::event(SET_ASIDE, run.last()));
+        for (key, _) in self.cells.page(Space::Records, &from, &to, usize::MAX)?.0 {
+            self.reached("a stray's original arrived");
+            self.drop_stray(key);
+        }
+        Ok(())
+    }
+
+    fn drop_stray(&mut self, key: Vec<u8>) {
+        self.identity.edit().strays -= 1;
+        self.cells.batch.delete(Space::Records, key);
+        self.changed();
+    }
+
+    pub(super) fn strays(&self, after: Option<Vec<u8>>) -> Result<Vec<Stray>> {
+        let from = after.map_or(vec![SET_ASIDE], |id| keys::after(&key_of(&id)));
+        let (rows, _) =
+            self.cells.page(Space::Records, &from, &[SET_ASIDE + 1], self.config.sizes.frame_bytes)?;
+        let stray = |(key, row): &(Vec<u8>, Vec<u8>)| {
+            let Record { table, write, event, .. } = decode(row)?;
+            let hlc = write.op.given_time().unwrap_or(event.hlc);
+            Ok(Stray { id: key[1..].to_vec(), table, hlc, write: Writes::of(&write) })
+        };
+        rows.iter().map(stray).collect()
+    }
+
+    /// Issues each as a new write. One that is refused stays, as do those after it.
+    pub(super) fn adopt_strays(&mut self, ids: &[Vec<u8>]) -> Result<()> {
+        self.accepting()?;
+        for key in ids.iter().map(|id| key_of(id)) {
+            let Some(row) = self.cells.get(Space::Records, &key)? else { continue };
+            let Record { table, mut write, .. } = decode(&row)?;
+            if let Op::Set(at, _) | Op::Clear(at) = &mut write.op {
+                *at = At::Now;
+            }
+            self.declare(table, write.table.kind())?;
+            self.make_room(row.len());
+            self.issue(write)?;
+            self.drop_stray(key);
+        }
+        Ok(())
+    }
+
+    pub(super) fn discard_strays(&mut self, ids: &[Vec<u8>]) -> Result<()> {
+        for key in ids.iter().map(|id| key_of(id)) {
+            if self.cells.get(Space::Records, &key)?.is_some() {
+                self.drop_stray(key);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves one page of a table that lost its name into the strays, and says whether there may be
+    /// more. Until the owner's declaration is stable a still earlier one could give the name back.
+    pub(super) fn list_contested_rows(&mut self) -> Result<bool> {
+        let catalog = &self.records.catalog;
+        let owner_declared = |owner: TableId| catalog.get(owner).and_then(|table| table.declared);
+        let contests = catalog.tables().take_while(|_| self.contested);
+        let contests: Vec<_> =
+            contests.filter_map(|table| Some((table.id, owner_declared(catalog.usurper(table)?)?))).collect();
+        self.contested = false;
+        for (loser, declared) in contests {
+            let stable = self.stable().ok().filter(|stable| self.records.epochs.holds(stable, declared.dot));
+            let Some(stable) = stable else {
+                self.contested = true;
+                continue;
+            };
+            let prefix = keys::table(self.cells.generation, loser);
+            let (rows, _) = self.cells.page(
+                Space::Cells,
+                &prefix,
+                &keys::prefix_end(&prefix),
+                self.config.sizes.frame_bytes,
+            )?;
+            for (key, row) in &rows {
+                let parsed = RowKey::parse(key)?;
+                for (event, op) in writes_in(&parsed, row, |_| true)? {
+                    self.stash(SET_ASIDE, Write { table: loser, cell: &parsed.cell(), op }, event, false)?;
+                }
+                self.cells.batch.delete(Space::Cells, key.clone());
+            }
+            if !rows.is_empty() {
+                self.raise_floor(&stable);
+                self.contested = true;
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn key_of(id: &[u8]) -> Vec<u8> {
+    [&[SET_ASIDE], id].concat()
+}
+
+/// The chosen writes that a live row shows. A number stands once, however many wrote it.
+fn writes_in<'a>(
+    key: &RowKey<'a>,
+    row: &'a [u8],
+    chosen: impl Fn(Dot) -> bool,
+) -> Result<Vec<(Stamp, Op<'a>)>> {
+    let traces = key.table.kind().crdt().traces(key, row)?.into_iter();
+    let mut writes: Vec<_> =
+        traces.filter(|trace| chosen(trace.event.dot)).map(|trace| (trace.event, trace.op)).collect();
+    writes.dedup_by(|(_, op), (_, earlier)| op == earlier);
+    Ok(writes)
+}
+
+fn removals_in<'a>(key: &RowKey<'a>, row: &'a [u8]) -> Result<Vec<(Stamp, Op<'a>)>> {
+    let tombstone = Tombstone::decode(row)?;
+    let entry = key.inline_entry().unwrap_or(tombstone.long_entry);
+    let removal = |removal: crate::cells::Removal| {
+        Some((removal.event, key.table.kind().crdt().removal(entry.into(), removal.stamp())?))
+    };
+    Ok(tombstone.removals().filter_map(removal).collect())
+}

@@ -1,0 +1,53 @@
+//! The system's clocks, and `sexton_hlc`.
+
+use rustler::{Resource, ResourceArc};
+use sexton_core::Now;
+use sexton_core::hlc::{Clock, Hlc};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Instant, SystemTime};
+
+static SHIFT_MILLIS: AtomicI64 = AtomicI64::new(0);
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+pub fn wall_millis() -> u64 {
+    let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    (unix.as_secs() * 1000 + u64::from(unix.subsec_millis()))
+        .saturating_add_signed(SHIFT_MILLIS.load(Relaxed))
+}
+
+pub fn now() -> Now {
+    Now { wall_millis: wall_millis(), millis: START.elapsed().as_millis() as u64 }
+}
+
+/// Lets a test give this VM a wrong wall clock.
+#[rustler::nif]
+fn shift_clock(millis: i64) -> rustler::Atom {
+    SHIFT_MILLIS.store(millis, Relaxed);
+    crate::atoms::ok()
+}
+
+struct Standalone(Clock);
+
+#[rustler::resource_impl]
+impl Resource for Standalone {}
+
+#[rustler::nif]
+fn hlc_new(seed: Hlc) -> ResourceArc<Standalone> {
+    ResourceArc::new(Standalone(Clock::new(seed)))
+}
+
+#[rustler::nif]
+fn hlc_now(clock: &Standalone) -> Hlc {
+    clock.0.now(wall_millis())
+}
+
+#[rustler::nif]
+fn hlc_update(clock: &Standalone, peer: Hlc) -> Hlc {
+    clock.0.update(wall_millis(), peer)
+}
+
+#[rustler::nif]
+fn hlc_peek(clock: &Standalone) -> Hlc {
+    clock.0.peek()
+}

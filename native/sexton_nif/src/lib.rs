@@ -1,0 +1,14 @@
+//! The boundary with the BEAM: terms in, terms out, and which scheduler does what.
+
+mod atoms;
+mod clock;
+mod database;
+mod engine;
+mod files;
+mod mailbox;
+mod reads;
+mod replies;
+mod requests;
+mod terms;
+
+rustler::init!("sexton_nif");

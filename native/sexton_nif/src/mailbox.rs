@@ -1,0 +1,206 @@
+//! The bounded queue into the applier, and the callers that wait for its answers.
+
+use crate::atoms;
+use crossbeam::queue::SegQueue;
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+use rustler::env::SavedTerm;
+use rustler::{Encoder, Env, LocalPid, OwnedEnv, Term};
+use sexton_core::{Error, Input, Ticket};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+
+/// Writers wait while this many bytes are queued. It bounds a write's wait as well as memory.
+const WRITE_BYTES: usize = 1 << 20;
+/// Frames beyond this are dropped, and their sender sends them again.
+const FRAME_BYTES: usize = 32 << 20;
+/// What one turn takes from the queue.
+const TURN_BYTES: usize = 512 << 10;
+/// What an item costs beside its bytes.
+const ITEM_BYTES: usize = 64;
+/// Marks the ticket of a write that nobody waits for. The rest of it is the writer's pid.
+const UNAWAITED: Ticket = 1 << 63;
+
+pub enum Item {
+    Input(Input),
+    /// Answered when it leaves the queue, which then has room.
+    Room(Ticket),
+}
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    Applier,
+    Sync,
+    Events,
+    Feed,
+}
+
+pub struct Caller {
+    pid: LocalPid,
+    tag: SavedTerm,
+    env: OwnedEnv,
+}
+
+impl Caller {
+    /// Fails if the caller has gone, and also if the process that is sending has been killed.
+    pub fn answer(&self, env: Env, reply: Term) -> bool {
+        env.send(&self.pid, (self.env.run(|owned| self.tag.load(owned).in_env(env)), reply)).is_ok()
+    }
+}
+
+#[derive(Default)]
+pub struct Mailbox {
+    queue: SegQueue<Item>,
+    write_bytes: AtomicUsize,
+    frame_bytes: AtomicUsize,
+    /// The applier is running, or has been told to.
+    awake: AtomicBool,
+    processes: RwLock<[Option<LocalPid>; 4]>,
+    tickets: AtomicU64,
+    callers: Mutex<HashMap<Ticket, Caller>>,
+    /// Writers with writes that they have not awaited, and the first error among those.
+    unawaited: Mutex<HashMap<Ticket, Unawaited>>,
+}
+
+struct Unawaited {
+    pid: LocalPid,
+    queued: u64,
+    error: Option<Error>,
+}
+
+impl Mailbox {
+    pub fn attach(&self, role: Role, pid: LocalPid) {
+        self.processes.write()[role as usize] = Some(pid);
+    }
+
+    pub fn process(&self, role: Role) -> Option<LocalPid> {
+        self.processes.read()[role as usize]
+    }
+
+    pub fn tell(&self, env: Env, role: Role, message: impl Encoder) -> bool {
+        self.process(role).is_some_and(|pid| env.send(&pid, message).is_ok())
+    }
+
+    /// The counter that an item is charged to, and its weight.
+    fn charge(&self, item: &Item) -> (&AtomicUsize, usize) {
+        match item {
+            Item::Input(Input::Frame { frame, .. }) => (&self.frame_bytes, frame.len() + ITEM_BYTES),
+            Item::Input(Input::Request(_, sexton_core::Request::Write { writes, .. })) => {
+                (&self.write_bytes, writes.bytes() + ITEM_BYTES)
+            }
+            _ => (&self.write_bytes, 0),
+        }
+    }
+
+    pub fn has_room_for_writes(&self) -> bool {
+        self.write_bytes.load(SeqCst) < WRITE_BYTES
+    }
+
+    pub fn has_room_for_frames(&self) -> bool {
+        self.frame_bytes.load(SeqCst) < FRAME_BYTES
+    }
+
+    pub fn push(&self, env: Env, item: Item) {
+        let (queued, weight) = self.charge(&item);
+        queued.fetch_add(weight, SeqCst);
+        self.queue.push(item);
+        if !self.awake.load(SeqCst) && !self.awake.swap(true, SeqCst) {
+            self.tell(env, Role::Applier, atoms::work());
+        }
+    }
+
+    /// One turn's inputs.
+    pub fn drain(&self, env: Env) -> Vec<Input> {
+        let (mut inputs, mut taken) = (Vec::new(), 0);
+        while taken < TURN_BYTES
+            && let Some(item) = self.queue.pop()
+        {
+            let (queued, weight) = self.charge(&item);
+            queued.fetch_sub(weight, SeqCst);
+            taken += weight.max(ITEM_BYTES);
+            match item {
+                Item::Input(input) => inputs.push(input),
+                Item::Room(ticket) => {
+                    _ = self.claim(ticket).map(|caller| caller.answer(env, atoms::ok().encode(env)))
+                }
+            }
+        }
+        inputs
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Says whether the applier may sleep. If so, the next push wakes it.
+    pub fn rest(&self) -> bool {
+        self.awake.store(false, SeqCst);
+        self.is_empty() || self.awake.swap(true, SeqCst)
+    }
+
+    /// The answer will be sent as `{Tag, Reply}`.
+    pub fn enrol(&self, env: Env, tag: Term) -> Ticket {
+        let (ticket, owned) = (self.tickets.fetch_add(1, SeqCst), OwnedEnv::new());
+        let caller = Caller { pid: env.pid(), tag: owned.save(tag), env: owned };
+        self.callers.lock().insert(ticket, caller);
+        ticket
+    }
+
+    /// Whoever claims a caller answers it, so an answer is sent at most once, and never after a timeout.
+    pub fn claim(&self, ticket: Ticket) -> Option<Caller> {
+        self.callers.lock().remove(&ticket)
+    }
+
+    pub fn claim_all(&self) -> Vec<Caller> {
+        self.callers.lock().drain().map(|(_, caller)| caller).collect()
+    }
+
+    fn writer(env: Env) -> Ticket {
+        // SAFETY: a local pid is one machine word with no pointer in it.
+        (unsafe { std::mem::transmute::<rustler::sys::ErlNifPid, usize>(*env.pid().as_c_arg()) }) as Ticket
+            | UNAWAITED
+    }
+
+    pub fn is_unawaited(ticket: Ticket) -> bool {
+        ticket & UNAWAITED != 0
+    }
+
+    pub fn enrol_unawaited(&self, env: Env) -> Ticket {
+        let ticket = Self::writer(env);
+        self.unawaited
+            .lock()
+            .entry(ticket)
+            .or_insert_with(|| Unawaited { pid: env.pid(), queued: 0, error: None })
+            .queued += 1;
+        ticket
+    }
+
+    /// Records how writes ended. Only a live writer's error is kept.
+    pub fn settle_unawaited(&self, env: Env, outcomes: Vec<(Ticket, Option<Error>)>) {
+        if outcomes.is_empty() {
+            return;
+        }
+        let (mut writers, mut any_error) = (self.unawaited.lock(), false);
+        for (ticket, error) in outcomes {
+            any_error |= error.is_some();
+            if let Some(writer) = writers.get_mut(&ticket) {
+                writer.queued = writer.queued.saturating_sub(1);
+                writer.error = writer.error.take().or(error);
+                if writer.queued == 0 && writer.error.is_none() {
+                    writers.remove(&ticket);
+                }
+            }
+        }
+        if any_error {
+            writers.retain(|_, writer| writer.pid.is_alive(env));
+        }
+    }
+
+    pub fn take_error(&self, env: Env) -> Option<Error> {
+        let (mut writers, ticket) = (self.unawaited.lock(), Self::writer(env));
+        let error = writers.get_mut(&ticket)?.error.take();
+        if writers[&ticket].queued == 0 {
+            writers.remove(&ticket);
+        }
+        error
+    }
+}

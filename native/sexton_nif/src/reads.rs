@@ -1,0 +1,112 @@
+//! The calls that bypass the applier.
+
+use crate::database::Database;
+use crate::terms::{self, Stop, Table, binary};
+use crate::{atoms, clock};
+use rustler::{Binary, Encoder, Env, NifResult, Term};
+use sexton_core::crdt::Value;
+use sexton_core::hlc::Hlc;
+use sexton_core::{Error, Page, State};
+
+/// A page ends at this size, so that a fold's memory is bounded whatever the values.
+const PAGE_BYTES: usize = 1 << 20;
+
+fn found<'a>(env: Env<'a>, cell: Option<(Value, Hlc)>) -> sexton_core::Result<Term<'a>> {
+    Ok(match cell {
+        Some((value, hlc)) => (atoms::ok(), (terms::value(env, &value)?, hlc)).encode(env),
+        None => env.error_tuple(atoms::not_found()),
+    })
+}
+
+/// Answers from the row cache, or says `miss`.
+#[rustler::nif]
+fn read_cached<'a>(
+    env: Env<'a>,
+    db: &Database,
+    table: Table,
+    realm: Binary,
+    key: Binary,
+) -> NifResult<Term<'a>> {
+    let read = || {
+        let light = |cell: Option<(Value, Hlc)>| {
+            cell.as_ref().is_none_or(|(value, _)| terms::is_light(value)).then(|| found(env, cell))
+        };
+        let hit = db.reader.read_cached(table.0, &terms::cell(realm, key)?, light)?;
+        Ok(hit.flatten().transpose()?.unwrap_or_else(|| atoms::miss().encode(env)))
+    };
+    terms::finish(env, read())
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn read<'a>(env: Env<'a>, db: &Database, table: Table, realm: Binary, key: Binary) -> NifResult<Term<'a>> {
+    let read = || Ok(db.reader.read(table.0, &terms::cell(realm, key)?, |cell| found(env, cell))??);
+    terms::finish(env, read())
+}
+
+/// Returns `{ok, Rows, Next | undefined}`. Within a realm the bounds and the rows' keys are plain keys;
+/// with an atom for the realm they are folded, and cover every realm.
+#[rustler::nif(schedule = "DirtyIo")]
+fn page<'a>(
+    env: Env<'a>,
+    db: &Database,
+    table: Table,
+    realm: Term,
+    low: Binary,
+    high: Term,
+    cells: usize,
+) -> NifResult<Term<'a>> {
+    let page = || -> Result<Term<'a>, Stop> {
+        let prefix = realm.decode().ok().map(|realm: Binary| terms::cell(realm, realm.make_subbinary(0, 0)?));
+        let prefix = prefix.transpose()?.unwrap_or_default();
+        let realm_end = || prefix.split_last().map(|(_, realm)| [realm, &[1]].concat());
+        let to = high.decode::<Binary>().ok().map(|high| [&prefix[..], &high].concat()).or_else(realm_end);
+        let page = Page {
+            table: table.0,
+            from: &[&prefix[..], &low].concat(),
+            to: to.as_deref(),
+            cells,
+            bytes: PAGE_BYTES,
+        };
+        let mut rows = Vec::new();
+        let next = db.reader.page(&page, |row| {
+            rows.push(
+                (binary(env, &row.cell[prefix.len()..]), terms::value(env, &row.value)?, row.hlc).encode(env),
+            );
+            Ok(())
+        })?;
+        Ok((atoms::ok(), rows, terms::Maybe(next.map(|next| binary(env, &next[prefix.len()..])))).encode(env))
+    };
+    terms::finish(env, page())
+}
+
+/// `{ok, Hlc}`, or `miss` if the applier must first store a later clock.
+#[rustler::nif]
+fn tick<'a>(env: Env<'a>, db: &Database) -> Term<'a> {
+    db.reader
+        .tick(clock::wall_millis())
+        .map_or_else(|| atoms::miss().encode(env), |hlc| (atoms::ok(), hlc).encode(env))
+}
+
+fn if_open<'a, T: Encoder>(
+    env: Env<'a>,
+    db: &Database,
+    look: impl FnOnce() -> sexton_core::Result<T>,
+) -> Term<'a> {
+    let result = if db.reader.state() == State::Closed { Err(Error::Closed) } else { look() };
+    result.map_err(|error| terms::reason(env, &error)).encode(env)
+}
+
+#[rustler::nif]
+fn table<'a>(env: Env<'a>, db: &Database, name: &str) -> Term<'a> {
+    if_open(env, db, || db.reader.table(name).map(Table).ok_or(Error::NoSuchTable))
+}
+
+#[rustler::nif(schedule = "DirtyCpu")]
+fn tables<'a>(env: Env<'a>, db: &Database) -> Term<'a> {
+    if_open(env, db, || Ok(db.reader.tables().into_keys().collect::<Vec<_>>()))
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn disk_bytes(db: &Database) -> u64 {
+    db.reader.with_storage(|storage| Ok(storage.disk_bytes())).unwrap_or(0)
+}

@@ -1,0 +1,71 @@
+//! Telling a Sexton directory from any other, before RocksDB is let near it.
+
+use crate::{Rocks, Tuning, fault};
+use sexton_core::{Error, Result};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// An empty file that marks the directory as ours.
+const MARKER: &str = "SEXTON";
+
+fn io(dir: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |cause| Error::Storage(format!("{}: {cause}", dir.display()))
+}
+
+/// RocksDB's lock compares path strings, so every path is made canonical.
+pub fn existing(dir: &Path) -> Result<PathBuf> {
+    if !dir.join(MARKER).exists() {
+        return Err(Error::NotADatabase);
+    }
+    dir.canonicalize().map_err(io(dir))
+}
+
+pub fn prepare(dir: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(dir).map_err(io(dir))?;
+    let names: Vec<_> = fs::read_dir(dir).map_err(io(dir))?.flatten().map(|entry| entry.path()).collect();
+    let is_rocks_file = |path: &PathBuf| {
+        let numbered =
+            path.file_stem().and_then(|stem| stem.to_str()).is_some_and(|stem| stem.parse::<u64>().is_ok());
+        numbered && path.extension().is_some_and(|extension| extension == "sst" || extension == "log")
+    };
+    let (has_data, has_current) = (names.iter().any(is_rocks_file), dir.join("CURRENT").exists());
+    if !dir.join(MARKER).exists() {
+        if has_data || has_current {
+            return Err(Error::NotADatabase);
+        }
+        fs::File::create(dir.join(MARKER)).map_err(io(dir))?;
+    } else if has_data && !has_current {
+        // RocksDB would start afresh, and delete the files that it no longer knows.
+        return Err(Error::Corrupt(format!("{} is missing", dir.join("CURRENT").display())));
+    }
+    existing(dir)
+}
+
+/// Opens a directory that is to receive a copy.
+pub fn create(dir: &Path, tuning: Tuning) -> Result<Rocks> {
+    if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Error::DirNotEmpty);
+    }
+    Rocks::open(dir, tuning)
+}
+
+/// Removes the database's files, and the directory if nothing else is in it.
+pub fn destroy(dir: &Path) -> Result<()> {
+    let dir = existing(dir)?;
+    // It takes the lock first, so an open database is refused whole.
+    rocksdb::DB::destroy(&rocksdb::Options::default(), &dir).map_err(fault)?;
+    fs::remove_file(dir.join(MARKER)).map_err(io(&dir))?;
+    fs::remove_dir(&dir).or_else(|cause| match cause.kind() {
+        std::io::ErrorKind::DirectoryNotEmpty | std::io::ErrorKind::ResourceBusy => Ok(()),
+        _ => Err(io(&dir)(cause)),
+    })
+}
+
+pub fn bytes(dir: &Path) -> u64 {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.metadata().ok())
+        .filter(|file| file.is_file())
+        .map(|file| file.len())
+        .sum()
+}

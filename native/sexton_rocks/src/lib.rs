@@ -1,0 +1,153 @@
+//! Sexton's [`Storage`] on RocksDB: one column family for each space.
+
+mod directory;
+mod janitor;
+mod tuning;
+
+pub use directory::{create, destroy};
+pub use tuning::Tuning;
+
+use janitor::Janitor;
+use rocksdb::{ColumnFamily, DB, ErrorKind, ReadOptions, Snapshot, WriteBatch, WriteOptions};
+use sexton_core::storage::{Batch, Rows, Space, Storage, Visit};
+use sexton_core::{Error, Result};
+use std::path::Path;
+use std::sync::Arc;
+
+const FAMILIES: [&str; 4] = ["default", "cells", "tombstones", "history"];
+
+fn family(db: &DB, space: Space) -> &ColumnFamily {
+    db.cf_handle(FAMILIES[space as usize]).expect("every family is opened")
+}
+
+fn fault(error: rocksdb::Error) -> Error {
+    match error.kind() {
+        ErrorKind::Corruption => Error::Corrupt(error.into_string()),
+        // RocksDB has no code for a lock that is held.
+        ErrorKind::IOError if error.as_ref().contains("/LOCK: ") && is_contention(error.as_ref()) => {
+            Error::DirInUse
+        }
+        _ => Error::Storage(error.into_string()),
+    }
+}
+
+fn is_contention(message: &str) -> bool {
+    message.contains("While lock file") || message.contains("lock hold by")
+}
+
+pub struct Rocks {
+    db: Arc<DB>,
+    /// `None` when read-only.
+    janitor: Option<Janitor>,
+}
+
+impl Rocks {
+    /// Opens the directory, and creates it if it is missing.
+    pub fn open(dir: &Path, tuning: Tuning) -> Result<Self> {
+        let dir = directory::prepare(dir)?;
+        let options = tuning.database();
+        // A newer release may have added families. They are opened so that its format can be named.
+        let known = DB::list_cf(&options, &dir).unwrap_or_default();
+        let db = Arc::new(DB::open_cf_descriptors(&options, &dir, tuning.families(known)).map_err(fault)?);
+        Ok(Self { janitor: Some(Janitor::start(db.clone())?), db })
+    }
+
+    /// Changes no file, and takes no lock.
+    pub fn open_read_only(dir: &Path, tuning: Tuning) -> Result<Self> {
+        let dir = directory::existing(dir)?;
+        let db =
+            DB::open_cf_descriptors_read_only(&tuning.database(), &dir, tuning.families(Vec::new()), false);
+        Ok(Self { db: Arc::new(db.map_err(fault)?), janitor: None })
+    }
+}
+
+impl Drop for Rocks {
+    fn drop(&mut self) {
+        if let Some(janitor) = self.janitor.take() {
+            // With nothing to replay, the next open is quick. If this fails the log still has it all.
+            janitor::flush(&self.db);
+            self.db.cancel_all_background_work(false);
+            janitor.stop();
+        }
+    }
+}
+
+fn scan(db: &DB, mut options: ReadOptions, space: Space, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
+    if from >= to {
+        return Ok(());
+    }
+    options.set_iterate_upper_bound(to);
+    let mut rows = db.raw_iterator_cf_opt(family(db, space), options);
+    rows.seek(from);
+    while let Some((key, value)) = rows.item()
+        && visit(key, value)?
+    {
+        rows.next();
+    }
+    rows.status().map_err(fault)
+}
+
+impl Rows for Rocks {
+    fn get(&self, space: Space, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.db.get_cf(family(&self.db, space), key).map_err(fault)
+    }
+
+    fn scan(&self, space: Space, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
+        scan(&self.db, ReadOptions::default(), space, from, to, visit)
+    }
+}
+
+impl Storage for Rocks {
+    fn write(&self, batch: &Batch, sync: bool) -> Result<()> {
+        let mut rows = WriteBatch::default();
+        for space in Space::ALL {
+            let (family, changes) = (family(&self.db, space), batch.changes(space));
+            for span in &changes.cleared {
+                rows.delete_range_cf(family, &span.from, &span.to);
+            }
+            for (key, value) in &changes.rows {
+                match value {
+                    Some(value) => rows.put_cf(family, key, value),
+                    None => rows.delete_cf(family, key),
+                }
+            }
+        }
+        if rows.is_empty() {
+            return if sync { self.db.flush_wal(true).map_err(fault) } else { Ok(()) };
+        }
+        let mut options = WriteOptions::default();
+        options.set_sync(sync);
+        self.db.write_opt(rows, &options).map_err(fault)?;
+        self.janitor.iter().for_each(|janitor| janitor.note(batch));
+        Ok(())
+    }
+
+    fn snapshot(&self) -> Box<dyn Rows> {
+        Box::new(Frozen::new(self.db.clone(), |db| db.snapshot()))
+    }
+
+    fn disk_bytes(&self) -> u64 {
+        directory::bytes(self.db.path())
+    }
+}
+
+self_cell::self_cell!(
+    struct Frozen {
+        owner: Arc<DB>,
+        #[covariant]
+        dependent: Snapshot,
+    }
+);
+
+impl Rows for Frozen {
+    fn get(&self, space: Space, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.borrow_dependent().get_cf(family(self.borrow_owner(), space), key).map_err(fault)
+    }
+
+    fn scan(&self, space: Space, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
+        let mut options = ReadOptions::default();
+        options.set_snapshot(self.borrow_dependent());
+        options.fill_cache(false);
+        scan(self.borrow_owner(), options, space, from, to, visit)
+    }
+}

@@ -1,0 +1,77 @@
+use crate::FAMILIES;
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamilyDescriptor, DBCompressionType, DBRecoveryMode,
+    LogLevel, Options,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    /// Bytes for write buffers and the block cache together.
+    pub memory: usize,
+    pub compression: bool,
+}
+
+impl Tuning {
+    fn write_buffers(&self) -> usize {
+        self.memory * 2 / 3
+    }
+
+    pub(crate) fn database(&self) -> Options {
+        let mut options = Options::default();
+        options.create_if_missing(true);
+        options.create_missing_column_families(true);
+        // The default would open a damaged log and silently drop the synced writes after the damage.
+        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+        options.set_db_write_buffer_size(self.write_buffers());
+        options.set_max_total_wal_size(self.write_buffers() as u64 * 2);
+        options.set_max_background_jobs(2);
+        options.set_max_file_opening_threads(1);
+        // The applier is the only writer.
+        options.set_allow_concurrent_memtable_write(false);
+        // Lower levels write keys into the log, and write while the database is idle.
+        options.set_log_level(LogLevel::Error);
+        options.set_keep_log_file_num(2);
+        options.set_stats_dump_period_sec(0);
+        options.set_stats_persist_period_sec(0);
+        options.set_max_manifest_file_size(1 << 20);
+        // Preallocated log space would count against a directory that has been emptied.
+        options
+            .get_options_from_string("allow_fallocate=false;avoid_unnecessary_blocking_io=true")
+            .expect("known options")
+    }
+
+    /// Ours, and then any others among `known`.
+    pub(crate) fn families(&self, known: Vec<String>) -> Vec<ColumnFamilyDescriptor> {
+        let cache = Cache::new_lru_cache(self.memory - self.write_buffers());
+        let others = known.into_iter().filter(|name| !FAMILIES.contains(&name.as_str()));
+        let names = FAMILIES.map(String::from).into_iter().chain(others);
+        names.map(|name| ColumnFamilyDescriptor::new(&name, self.family(&name, &cache))).collect()
+    }
+
+    fn family(&self, name: &str, cache: &Cache) -> Options {
+        let mut table = BlockBasedOptions::default();
+        table.set_block_cache(cache);
+        // Indexes and filters grow with the data, so they live in the cache, in small parts.
+        table.set_cache_index_and_filter_blocks(true);
+        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        table.set_pin_top_level_index_and_filter(true);
+        let mut options = Options::default();
+        if name == "cells" || name == "tombstones" {
+            table.set_bloom_filter(10.0, false);
+            table.set_partition_filters(true);
+            options.add_compact_on_deletion_collector_factory(4096, 3072, 0.5);
+        }
+        options.set_block_based_table_factory(&table);
+        let buffer = self.write_buffers() / if name == "default" { 16 } else { 4 };
+        options.set_write_buffer_size(buffer);
+        options.set_max_write_buffer_number(3);
+        options.set_target_file_size_base(32 << 20);
+        options.set_max_bytes_for_level_base(128 << 20);
+        options.set_compression_type(if self.compression {
+            DBCompressionType::Lz4
+        } else {
+            DBCompressionType::None
+        });
+        options
+    }
+}

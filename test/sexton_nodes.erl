@@ -1,0 +1,83 @@
+%% Real BEAM nodes on loopback, for the suites, the benchmarks and the demo.
+%% They are controlled over standard I/O, so the controlling node is never part of their cluster.
+-module(sexton_nodes).
+
+-export([names/1, start/1, start/2, stop/1, kill/1, call/2, call/4, until/1, until/2]).
+
+%% Fresh node names.
+names(Count) ->
+    Run = erlang:unique_integer([positive, monotonic]),
+    [list_to_atom(lists:concat([[$a + N - 1], Run, "_", os:getpid(), "@127.0.0.1"])) || N <- lists:seq(1, Count)].
+
+start(Node) ->
+    start(Node, []).
+
+%% The node is then addressed by its name, also after a restart.
+start(Node, Args) ->
+    [Name, Host] = string:split(atom_to_list(Node), "@"),
+    Paths = [Path || Path <- code:get_path(), not lists:prefix(code:root_dir(), Path), filelib:is_dir(Path)],
+    {ok, Peer, Node} = peer:start(#{
+        name => Name,
+        host => Host,
+        longnames => true,
+        connection => standard_io,
+        wait_boot => 60000,
+        env => [{"ERL_EPMD_ADDRESS", "127.0.0.1"}],
+        args =>
+            ["-setcookie", cookie(), "-kernel", "inet_dist_use_interface", "{127,0,0,1}"] ++
+                %% Otherwise `global' turns one lost node into several.
+                ["-kernel", "prevent_overlapping_partitions", "false"] ++
+                %% On few cores, nodes that busy-wait starve each other.
+                ["+sbwt", "none", "+sbwtdcpu", "none", "+sbwtdio", "none"] ++
+                Args ++ ["-pz" | Paths]
+    }),
+    register(Node, Peer),
+    Node.
+
+cookie() ->
+    case persistent_term:get({?MODULE, cookie}, none) of
+        none ->
+            persistent_term:put({?MODULE, cookie}, binary_to_list(binary:encode_hex(rand:bytes(16)))),
+            cookie();
+        Cookie ->
+            Cookie
+    end.
+
+%% Stops a node gracefully, if it is running.
+stop(Node) ->
+    end_with(Node, fun(Peer, _OsPid) -> peer:cast(Peer, init, stop, []) end).
+
+kill(Node) ->
+    end_with(Node, fun(_Peer, OsPid) -> os:cmd("kill -9 " ++ OsPid) end).
+
+end_with(Node, End) ->
+    case whereis(Node) of
+        undefined ->
+            ok;
+        Peer ->
+            Monitor = monitor(process, Peer),
+            End(Peer, call(Node, os, getpid, [])),
+            receive {'DOWN', Monitor, _, _, _} -> ok end,
+            [Name, _] = string:split(atom_to_list(Node), "@"),
+            until(fun() -> {ok, Names} = erl_epmd:names({127, 0, 0, 1}), not lists:keymember(Name, 1, Names) end)
+    end.
+
+call(Node, Fun) ->
+    call(Node, erlang, apply, [Fun, []]).
+
+call(Node, Module, Function, Args) ->
+    peer:call(whereis(Node), Module, Function, Args, infinity).
+
+until(Condition) ->
+    until(Condition, 30000).
+
+%% Polls until the condition returns `true'. Any other result is what the failure reports.
+until(Condition, Timeout) ->
+    poll(Condition, erlang:monotonic_time(millisecond) + Timeout).
+
+poll(Condition, Deadline) ->
+    case {Condition(), erlang:monotonic_time(millisecond) > Deadline} of
+        {true, _} -> ok;
+        {Last, true} -> error({condition_not_met, Last});
+        _ -> receive after 10 -> poll(Condition, Deadline) end
+    end.
