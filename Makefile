@@ -28,5 +28,20 @@ dialyzer: all
 shell: all
 	erl -pa _build/default/lib/sexton/ebin
 
+SEXTON_EBIN ?= _build/default/lib/sexton/ebin
+
+# $(call compile,directory,sources) leaves no module behind whose source has gone.
+compile = rm -rf $(1)/ebin && mkdir -p $(1)/ebin && erlc -Werror -o $(1)/ebin test/sexton_nodes.erl $(2)
+run = erl -noshell -pa $(abspath $(SEXTON_EBIN) $(1)/ebin) -s $(2) main
+
+ROWS ?= 1000000
+TRIALS ?= 3
+BENCH_DIR ?= _build/bench
+
+# ONLY=read,open chooses suites or cases.
+bench: all
+	@$(call compile,$(BENCH_DIR),test/bench/*.erl)
+	@ROWS=$(ROWS) TRIALS=$(TRIALS) ONLY="$(ONLY)" BENCH_DIR=$(abspath $(BENCH_DIR)) $(call run,$(BENCH_DIR),bench)
+
 clean:
 	rm -rf _build target priv
