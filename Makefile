@@ -32,7 +32,13 @@ SEXTON_EBIN ?= _build/default/lib/sexton/ebin
 
 # $(call compile,directory,sources) leaves no module behind whose source has gone.
 compile = rm -rf $(1)/ebin && mkdir -p $(1)/ebin && erlc -Werror -o $(1)/ebin test/sexton_nodes.erl $(2)
-run = erl -noshell -pa $(abspath $(SEXTON_EBIN) $(1)/ebin) -s $(2) main
+run = erl +Bd -noshell -pa $(abspath $(SEXTON_EBIN) $(1)/ebin) -s $(2) main
+
+# FROM=dir loads another tree than the installed OTP's.
+demo: all
+	@$(call compile,_build/demo,demo/*.erl)
+	@dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && trap 'exit 130' HUP INT TERM && \
+		DEMO_DIR="$$dir" FROM="$(FROM)" $(call run,_build/demo,demo)
 
 ROWS ?= 1000000
 TRIALS ?= 3
