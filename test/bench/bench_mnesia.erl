@@ -72,7 +72,10 @@ read(Table, Key) ->
     end.
 
 fold(Table, Fun, Initial) ->
-    ets:foldl(fun({_, Key, Value}, Acc) -> Fun(Key, Value, Acc) end, Initial, Table).
+    pages(ets:select(Table, [{'_', [], ['$_']}], 1000), fun({_, Key, Value}, Acc) -> Fun(Key, Value, Acc) end, Initial).
+
+pages('$end_of_table', _Fun, Acc) -> Acc;
+pages({Rows, Next}, Fun, Acc) -> pages(ets:select(Next), Fun, lists:foldl(Fun, Acc, Rows)).
 
 %% mnesia has no tombstones, so a program that needs them writes a marker, and later looks for the markers.
 bury(Table, Key) -> put_async(Table, Key, deleted).
