@@ -2,7 +2,8 @@
 %% They are controlled over standard I/O, so the controlling node is never part of their cluster.
 -module(sexton_nodes).
 
--export([names/1, start/1, start/2, stop/1, kill/1, call/2, call/4, until/1, until/2]).
+-export([names/1, start/1, start/2, start_undistributed/1, stop/1, kill/1]).
+-export([call/2, call/4, until/1, until/2]).
 
 %% Fresh node names.
 names(Count) ->
@@ -15,11 +16,15 @@ start(Node) ->
 %% The node is then addressed by its name, also after a restart.
 start(Node, Args) ->
     [Name, Host] = string:split(atom_to_list(Node), "@"),
+    boot(Node, #{name => Name, host => Host, longnames => true}, Args).
+
+%% With Erlang distribution off. The name only addresses it from here.
+start_undistributed(Node) ->
+    boot(Node, #{}, []).
+
+boot(Node, Naming, Args) ->
     Paths = [Path || Path <- code:get_path(), not lists:prefix(code:root_dir(), Path), filelib:is_dir(Path)],
-    {ok, Peer, Node} = peer:start(#{
-        name => Name,
-        host => Host,
-        longnames => true,
+    {ok, Peer, _} = peer:start(Naming#{
         connection => standard_io,
         wait_boot => 60000,
         env => [{"ERL_EPMD_ADDRESS", "127.0.0.1"}],
@@ -56,11 +61,16 @@ end_with(Node, End) ->
             ok;
         Peer ->
             Monitor = monitor(process, Peer),
+            Distributed = call(Node, erlang, is_alive, []),
             End(Peer, call(Node, os, getpid, [])),
             receive {'DOWN', Monitor, _, _, _} -> ok end,
-            [Name, _] = string:split(atom_to_list(Node), "@"),
-            until(fun() -> {ok, Names} = erl_epmd:names({127, 0, 0, 1}), not lists:keymember(Name, 1, Names) end)
+            until(fun() -> not (Distributed andalso is_registered(Node)) end)
     end.
+
+is_registered(Node) ->
+    [Name, _] = string:split(atom_to_list(Node), "@"),
+    {ok, Names} = erl_epmd:names({127, 0, 0, 1}),
+    lists:keymember(Name, 1, Names).
 
 call(Node, Fun) ->
     call(Node, erlang, apply, [Fun, []]).

@@ -1,0 +1,345 @@
+%% What the multi-node suites share. Nodes outlive a case; each case has a database of its own, with a
+%% table `t', and the functions here act on that database.
+-module(sexton_cluster).
+
+-export([start/3, stop/1, begin_case/1, end_case/1, boot/1]).
+-export([isolate/1, heal/0, heal/1, connect/1, shift_clock/2, cut_off/1]).
+-export([found/1, found/2, open/2, options/2, close/1, wipe/1, dir/1, copy_dir/2]).
+-export([on/2, db/2, db/3, write/3, write/4, delete/2, read/2, rows/1, fill/3, key/1, origin/1]).
+-export([eventually/2, until_status/2, until_read/3, until_members/1, converged/1, reclaimed/1, rounds_pass/2]).
+-export([start_load/2, stop_load/1, logged/1, stall_events/1, assert_says/2]).
+-export([log/2, note_stall/4]).
+
+-import(sexton_nodes, [call/2, call/4, until/1]).
+
+-include_lib("stdlib/include/assert.hrl").
+
+-define(REALM, <<"r">>).
+-define(LOOPBACK, {127, 0, 0, 1}).
+
+%%% Nodes
+
+%% For `init_per_suite' or `init_per_group'.
+start(Transport, Count, Config) ->
+    case Transport =:= partisan andalso code:which(partisan) =:= non_existing of
+        true ->
+            {skip, "partisan is not on ERL_LIBS"};
+        false ->
+            Nodes = sexton_nodes:names(Count),
+            Ports = maps:from_list([{Node, free_port()} || Transport =:= partisan, Node <- Nodes]),
+            Root = proplists:get_value(priv_dir, Config),
+            persistent_term:put(?MODULE, #{transport => Transport, nodes => Nodes, ports => Ports, root => Root}),
+            lists:foreach(fun boot/1, Nodes),
+            [{nodes, Nodes} | Config]
+    end.
+
+stop(_Config) ->
+    lists:foreach(fun sexton_nodes:kill/1, current(nodes)).
+
+begin_case(Config) ->
+    Db = list_to_atom("db" ++ integer_to_list(erlang:unique_integer([positive, monotonic]))),
+    persistent_term:put(?MODULE, (persistent_term:get(?MODULE))#{db => Db}),
+    [boot(Node) || Node <- current(nodes) -- running()],
+    heal(),
+    [call(Node, ets, delete_all_objects, [?MODULE]) || Node <- running()],
+    Config.
+
+end_case(Config) ->
+    case proplists:get_value(tc_status, Config) of
+        ok ->
+            %% common_test would pass a case whose node crashed on closing.
+            try
+                lists:foreach(fun(Node) -> wipe(Node), shift_clock(Node, 0) end, running())
+            catch
+                _:Reason -> {fail, {closing, Reason}}
+            end;
+        _ ->
+            [ct:log("~w~n~p~n~p", [Node, db(Node, status), lists:usort(logged(Node))]) || Node <- running()],
+            %% Whatever the case left running must not fail the next one.
+            stop(Config)
+    end.
+
+%% Starts a node, or starts it again. Its database is not opened.
+boot(Node) ->
+    case current(transport) of
+        %% Otherwise `global' would make the connections that Sexton has to make.
+        disterl -> sexton_nodes:start(Node, ["-connect_all", "false"]);
+        partisan -> sexton_nodes:start_undistributed(Node)
+    end,
+    ok = call(Node, fun observe/0),
+    mend(current(transport), Node).
+
+current(Key) ->
+    map_get(Key, persistent_term:get(?MODULE)).
+
+running() ->
+    [Node || Node <- current(nodes), whereis(Node) =/= undefined].
+
+free_port() ->
+    {ok, Socket} = gen_tcp:listen(0, [{ip, ?LOOPBACK}]),
+    {ok, Port} = inet:port(Socket),
+    ok = gen_tcp:close(Socket),
+    Port.
+
+shift_clock(Node, Millis) ->
+    ok = call(Node, sexton_nif, shift_clock, [Millis]).
+
+%%% The network
+
+%% Cuts a node off from all the others until `heal/0'. Under Partisan, that is by stopping Partisan.
+isolate(Node) ->
+    case current(transport) of
+        disterl -> call(Node, ?MODULE, cut_off, [current(nodes) -- [Node]]);
+        partisan -> ok = call(Node, application, stop, [partisan])
+    end.
+
+%% Runs on the node that is to be cut off. A wrong cookie fails the handshake in both directions.
+cut_off(Others) ->
+    [erlang:set_cookie(Other, node()) || Other <- Others],
+    [until(fun() -> disconnect_node(Other), not net_kernel:connect_node(Other) end) || Other <- Others],
+    ok.
+
+%% Over Erlang distribution this only allows connections: it makes none.
+heal() ->
+    heal(running()).
+
+heal(Nodes) ->
+    lists:foreach(fun(Node) -> mend(current(transport), Node) end, Nodes).
+
+mend(disterl, Node) ->
+    Others = current(nodes) -- [Node],
+    call(Node, fun() -> [erlang:set_cookie(Other, erlang:get_cookie()) || Other <- Others] end);
+mend(partisan, Node) ->
+    has_partisan(Node) orelse start_partisan(Node).
+
+has_partisan(Node) ->
+    lists:keymember(partisan, 1, call(Node, application, which_applications, [])).
+
+start_partisan(Node) ->
+    Peers = lists:filter(fun has_partisan/1, running()),
+    Port = map_get(Node, current(ports)),
+    Settings = [
+        {name, Node},
+        {peer_ip, ?LOOPBACK},
+        {listen_addrs, [#{ip => ?LOOPBACK, port => Port}]},
+        {connect_disterl, false},
+        {connection_interval, 100},
+        {periodic_interval, 200}
+    ],
+    ok = call(Node, application, set_env, [[{partisan, Settings}]]),
+    {ok, _} = call(Node, application, ensure_all_started, [partisan]),
+    [ok = call(Node, partisan_peer_service, join, [call(Peer, partisan, node_spec, [])]) || Peer <- Peers],
+    [until(fun() -> call(From, partisan, is_connected, [To]) end) || Peer <- Peers, {From, To} <- both(Node, Peer)].
+
+both(One, Other) ->
+    [{One, Other}, {Other, One}].
+
+%% Partisan's nodes are connected from the start.
+connect(Nodes) ->
+    [true = call(From, net_kernel, connect_node, [To]) || current(transport) =:= disterl, From <- Nodes, To <- Nodes],
+    ok.
+
+%%% Databases
+
+found(Nodes) ->
+    found(Nodes, #{}).
+
+%% Returns once the founders have all confirmed each other.
+found(Nodes, Options) ->
+    [open(Node, Options#{members => Nodes}) || Node <- Nodes],
+    [ok = db(Node, await_ready, [30000]) || Node <- Nodes],
+    [eventually(ok, fun() -> db(Node, sync) end) || Node <- Nodes],
+    ok.
+
+open(Node, Options) ->
+    {ok, _} = db(Node, open, [options(Node, Options)]),
+    ok.
+
+options(Node, Options) ->
+    Defaults = #{
+        dir => dir(Node),
+        transport => current(transport),
+        tables => #{t => #{}},
+        sync_interval => 50,
+        compaction_interval => 50,
+        reclaim_interval => 100
+    },
+    maps:merge(Defaults, Options).
+
+close(Node) ->
+    ok = db(Node, close).
+
+wipe(Node) ->
+    close(Node),
+    _ = file:del_dir_r(dir(Node)),
+    ?assertNot(filelib:is_dir(dir(Node))).
+
+%% A node's directory or, for any other atom, a spare one.
+dir(Name) ->
+    filename:join([current(root), current(db), Name]).
+
+copy_dir(From, To) ->
+    Files = [File || File <- filelib:wildcard("**", From), filelib:is_regular(filename:join(From, File))],
+    ?assertNotEqual([], Files),
+    lists:foreach(
+        fun(File) ->
+            ok = filelib:ensure_dir(filename:join(To, File)),
+            {ok, _} = file:copy(filename:join(From, File), filename:join(To, File))
+        end,
+        Files
+    ).
+
+%%% Calls
+
+%% Runs `Fun(Db)' on a node.
+on(Node, Fun) ->
+    call(Node, erlang, apply, [Fun, [current(db)]]).
+
+db(Node, Function) ->
+    db(Node, Function, []).
+
+%% Calls `sexton:Function(Db, Args...)' on a node.
+db(Node, Function, Args) ->
+    call(Node, sexton, Function, [current(db) | Args]).
+
+table(Node, Function, Args) ->
+    call(Node, sexton, Function, [{current(db), t}, ?REALM | Args]).
+
+write(Node, Key, Value) ->
+    ok = write(Node, Key, Value, #{}).
+
+write(Node, Key, Value, Options) ->
+    table(Node, put, [key(Key), Value, Options]).
+
+delete(Node, Key) ->
+    ok = table(Node, delete, [key(Key)]).
+
+read(Node, Key) ->
+    case table(Node, read, [key(Key)]) of
+        {ok, {Value, _Hlc}} -> {ok, Value};
+        Error -> Error
+    end.
+
+%% For tables whose keys are atoms.
+rows(Node) ->
+    case table(Node, list, []) of
+        {ok, Rows} -> maps:from_list([{binary_to_atom(Key), Value} || {Key, Value, _} <- Rows]);
+        Error -> Error
+    end.
+
+%% Puts that many incompressible bytes under each of the keys, or deletes them.
+fill(Node, Keys, What) ->
+    Op = fun() when What =:= clear -> clear; () -> {set, crypto:strong_rand_bytes(What)} end,
+    ok = on(Node, fun(Db) ->
+        [ok = sexton:apply_async({Db, t}, ?REALM, key(Key), Op(), #{timeout => 60000}) || Key <- Keys],
+        sexton:await({Db, t}, #{timeout => 60000})
+    end).
+
+key(Key) when is_atom(Key) -> atom_to_binary(Key);
+key(Key) -> iolist_to_binary(io_lib:format("~w", [Key])).
+
+origin(Node) ->
+    map_get(origin, db(Node, status)).
+
+%%% Waiting
+
+eventually(Expected, Fun) ->
+    until(fun() ->
+        Actual = Fun(),
+        Actual =:= Expected orelse #{expected => Expected, actual => Actual}
+    end).
+
+until_status(Nodes, Expected) ->
+    until_each(Nodes, Expected, fun(Node) -> maps:with(maps:keys(Expected), db(Node, status)) end).
+
+until_read(Nodes, Key, Expected) ->
+    until_each(Nodes, Expected, fun(Node) -> read(Node, Key) end).
+
+%% Until these, and no others, are the members, and all of them serve.
+until_members(Nodes) ->
+    until_each(Nodes, lists:sort(Nodes), fun(Node) -> db(Node, members) end),
+    until_status(Nodes, #{state => ready}).
+
+until_each(Nodes, Expected, Fun) ->
+    eventually([{Node, Expected} || Node <- Nodes], fun() -> [{Node, Fun(Node)} || Node <- Nodes] end).
+
+%% Waits until all hold the same keys, values and timestamps, and returns the number of rows.
+converged(Nodes) ->
+    until(fun() ->
+        case lists:usort([on(Node, fun digest/1) || Node <- Nodes]) of
+            [{ok, _}] -> true;
+            Digests -> {not_converged, Digests}
+        end
+    end),
+    {ok, {Count, _}} = on(hd(Nodes), fun digest/1),
+    Count.
+
+digest(Db) ->
+    sexton:fold_all({Db, t}, fun(Row, {Count, Hash}) -> {Count + 1, erlang:phash2({Row, Hash}, 1 bsl 32)} end, {0, 0}).
+
+%% A member with no history has been confirmed by all, so none can still be about to receive a delete.
+reclaimed(Nodes) ->
+    until_status(Nodes, #{history => 0}),
+    until_status(Nodes, #{state => ready, tombstones => 0, history => 0, held_by => []}).
+
+%% To show that something does not happen: lets two members exchange reports for that long.
+rounds_pass({Node, Peer}, Millis) ->
+    Seen = fun() -> #{members := #{Peer := #{last_seen := At}}} = db(Node, status), At end,
+    until(fun() -> is_integer(Seen()) end),
+    End = Seen() + Millis,
+    until(fun() -> Seen() >= End end).
+
+%%% Load
+
+%% Calls `Step(Db, N)' on a node, for N from 1 and without a pause.
+start_load(Node, Step) ->
+    {Node, on(Node, fun(Db) -> spawn(fun() -> load(fun(N) -> Step(Db, N) end, 1) end) end)}.
+
+%% Returns the number of steps, and fails if one of them did.
+stop_load({Node, Pid}) ->
+    {ok, Steps} = call(Node, fun() -> Pid ! {stop, self()}, receive {Pid, Result} -> Result end end),
+    Steps.
+
+load(Step, N) ->
+    try Step(N) of
+        _ -> receive {stop, From} -> From ! {self(), {ok, N}} after 0 -> load(Step, N + 1) end
+    catch
+        _:Reason:Stack ->
+            logger:error("The load failed: ~p", [{Reason, Stack}]),
+            receive {stop, From} -> From ! {self(), {error, Reason}} end
+    end.
+
+%%% Logs and telemetry
+
+%% `[{Level, Text}]' since the case began.
+logged(Node) ->
+    noted(Node, log).
+
+%% The metadata of each `[sexton, reclamation, stalled]' since the case began.
+stall_events(Node) ->
+    noted(Node, stall).
+
+assert_says(Text, Parts) ->
+    Missing = [Part || Part <- Parts, string:find(Text, if is_atom(Part) -> key(Part); true -> Part end) =:= nomatch],
+    ?assertEqual([], Missing, Text).
+
+noted(Node, Kind) ->
+    [Entry || [Entry] <- call(Node, ets, match, [?MODULE, {'_', Kind, '$1'}])].
+
+observe() ->
+    ets:new(?MODULE, [named_table, public, ordered_set, {heir, spawn(timer, sleep, [infinity]), none}]),
+    ok = logger:remove_handler(default),
+    ok = logger:add_handler(?MODULE, ?MODULE, #{}),
+    case application:ensure_all_started(telemetry) of
+        {ok, _} -> telemetry:attach(?MODULE, [sexton, reclamation, stalled], fun ?MODULE:note_stall/4, none);
+        {error, _} -> ok
+    end.
+
+log(#{level := Level} = Event, _Config) ->
+    note(log, {Level, unicode:characters_to_list(logger_formatter:format(Event, #{template => [msg]}))}).
+
+note_stall(_Event, _Measurements, Metadata, _Config) ->
+    note(stall, Metadata).
+
+note(Kind, Entry) ->
+    ets:insert(?MODULE, {erlang:unique_integer([monotonic]), Kind, Entry}).
