@@ -1,0 +1,154 @@
+%% History that the group lacks: strays, divergence, and backups beside live members.
+-module(membership_strays_SUITE).
+-compile([export_all, nowarn_export_all]).
+
+-import(sexton_cluster, [
+    found/2, open/2, close/1, wipe/1, dir/1, isolate/1, heal/0, on/2, db/2, db/3, write/3, write/4, delete/2, rows/1,
+    key/1, until_status/2, until_read/3, until_members/1, reclaimed/1, rounds_pass/2, assert_says/2
+]).
+
+-include_lib("common_test/include/ct.hrl").
+-include_lib("stdlib/include/assert.hrl").
+
+-define(R, <<"r">>).
+
+suite() -> [{timetrap, {minutes, 2}}].
+
+init_per_suite(Config) -> sexton_cluster:start(disterl, 3, Config).
+end_per_suite(Config) -> sexton_cluster:stop(Config).
+init_per_testcase(_Case, Config) -> sexton_cluster:begin_case(Config).
+end_per_testcase(_Case, Config) -> sexton_cluster:end_case(Config).
+
+all() ->
+    [
+        a_write_that_a_reclaimed_delete_may_have_beaten_is_set_aside,
+        safe_strays_are_issued_again,
+        a_diverged_node_waits_to_be_merged,
+        a_diverged_node_may_give_up_its_history,
+        a_backup_catches_up_beside_live_members,
+        a_restore_turns_back_time
+    ].
+
+%%% Strays
+
+a_write_that_a_reclaimed_delete_may_have_beaten_is_set_aside(Config) ->
+    [A, _, C] = Nodes = ?config(nodes, Config),
+    found(Nodes, #{}),
+    remove_unawares(Nodes, fun() ->
+        [write(C, Key, stray) || Key <- [wanted, unwanted]],
+        %% The deletes must be later, also where the clock is too coarse to tell.
+        sexton_cluster:shift_clock(A, 1000),
+        [delete(A, Key) || Key <- [wanted, unwanted]]
+    end),
+    ?assertEqual({error, has_data}, db(C, join, [A])),
+    ?assertEqual({ok, #{replayed => 0, set_aside => 2}}, db(C, join, [A, #{data => merge}])),
+    reclaimed(Nodes),
+    [?assertEqual(#{}, rows(Node)) || Node <- Nodes],
+    close(C),
+    open(C, #{}),
+    ?assertMatch(#{strays := 2}, db(C, status)),
+    assert_says(db(C, explain), ["2 writes set aside", "adopt_strays"]),
+    #{<<"wanted">> := Wanted, <<"unwanted">> := Unwanted} =
+        maps:from_list([
+            {Key, Id} || #{id := Id, table := t, realm := ?R, key := Key, op := {set, stray}} <- db(C, strays)
+        ]),
+    ok = db(C, discard_strays, [[Unwanted]]),
+    ?assertMatch([#{id := Wanted}], db(C, strays)),
+    ok = db(C, adopt_strays, [[Wanted]]),
+    ?assertEqual([], db(C, strays)),
+    reclaimed(Nodes),
+    [?assertEqual(#{wanted => stray}, rows(Node)) || Node <- Nodes].
+
+safe_strays_are_issued_again(Config) ->
+    [A, _, C] = Nodes = ?config(nodes, Config),
+    found(Nodes, #{tables => #{t => #{}, s => #{crdt => aw_set}}}),
+    Edit = fun(Node, Op) -> ok = on(Node, fun(Db) -> sexton:apply({Db, s}, ?R, key(s), Op) end) end,
+    Assert = fun(Set) ->
+        reclaimed(Nodes),
+        [?assertMatch({ok, {Set, _}}, on(Node, fun(Db) -> sexton:read({Db, s}, ?R, key(s)) end)) || Node <- Nodes]
+    end,
+    Edit(A, {add, old}),
+    write(A, doomed, 1),
+    reclaimed(Nodes),
+    remove_unawares(Nodes, fun() -> write(C, k, 1), delete(C, doomed), Edit(C, {add, new}), Edit(C, {rmv, old}) end),
+    ?assertEqual({ok, #{replayed => 3, set_aside => 1}}, db(C, join, [A, #{data => merge}])),
+    ?assertMatch([#{table := s, op := {rmv, old}}], db(C, strays)),
+    Assert([new, old]),
+    ?assertEqual(#{k => 1}, rows(A)),
+    ok = db(C, adopt_strays, [all]),
+    Assert([new]).
+
+%% Cuts the third member off for `Meanwhile', and lets it find that it was removed and the others have reclaimed.
+remove_unawares([A, B, C], Meanwhile) ->
+    isolate(C),
+    ok = db(A, leave, [C]),
+    Meanwhile(),
+    reclaimed([A, B]),
+    heal(),
+    until_status([C], #{state => removed}).
+
+%%% Divergence
+
+a_diverged_node_waits_to_be_merged(Config) ->
+    resolve_divergence(Config, merge, #{group => 2, outsider => 2}).
+
+a_diverged_node_may_give_up_its_history(Config) ->
+    resolve_divergence(Config, discard, #{group => 2}).
+
+resolve_divergence(Config, Data, Expected) ->
+    [A, B, C] = Nodes = ?config(nodes, Config),
+    found([A, B], #{}),
+    write(A, group, 1),
+    open(C, #{}),
+    write(C, outsider, 1),
+    reclaimed([C]),
+    close(C),
+    open(C, #{seeds => [A]}),
+    until_status([A], #{stability => {error, {diverged, C}}}),
+    until_status([C], #{stability => {error, {diverged, A}}}),
+    assert_says(db(C, explain), [A, "sexton:join(", "merge"]),
+    ok = write(A, group, 2, #{w => all}),
+    write(C, outsider, 2),
+    ?assertEqual({#{group => 2}, #{outsider => 2}}, {rows(A), rows(C)}),
+    ?assertMatch({ok, #{set_aside := 0}}, db(C, join, [A, #{data => Data}])),
+    until_members(Nodes),
+    delete(A, other),
+    reclaimed(Nodes),
+    [?assertEqual(Expected, rows(Node)) || Node <- Nodes].
+
+%%% Backups
+
+a_backup_catches_up_beside_live_members(Config) ->
+    [_, _, C] = Nodes = back_up_then_change(Config),
+    wipe(C),
+    open(C, #{dir => dir(backup)}),
+    until_read([C], later, {ok, 1}),
+    until_members(Nodes),
+    reclaimed(Nodes),
+    [?assertEqual(#{kept => 1, later => 1}, rows(Node)) || Node <- Nodes].
+
+a_restore_turns_back_time(Config) ->
+    [A, B, C] = Nodes = back_up_then_change(Config),
+    wipe(C),
+    ok = sexton_nodes:call(C, sexton, restore, [dir(backup), dir(C)]),
+    open(C, #{members => Nodes}),
+    %% The old members seek it all this time.
+    rounds_pass({A, B}, 1000),
+    Then = #{kept => 1, doomed => 1},
+    ?assertEqual({[C], Then}, {db(C, members), rows(C)}),
+    ?assertEqual(#{kept => 1, later => 1}, rows(A)),
+    ?assertEqual({error, has_data}, db(A, join, [C])),
+    [?assertMatch({ok, _}, db(Node, join, [C, #{data => discard}])) || Node <- [A, B]],
+    until_members(Nodes),
+    reclaimed(Nodes),
+    [?assertEqual(Then, rows(Node)) || Node <- Nodes].
+
+back_up_then_change(Config) ->
+    [A, _, C] = Nodes = ?config(nodes, Config),
+    found(Nodes, #{}),
+    [ok = write(A, Key, 1, #{w => all}) || Key <- [kept, doomed]],
+    ok = db(C, backup, [dir(backup)]),
+    write(A, later, 1),
+    delete(A, doomed),
+    reclaimed(Nodes),
+    Nodes.
