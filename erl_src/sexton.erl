@@ -107,11 +107,11 @@ open_table(Db, Name) -> open_table(Db, Name, #{}).
 %% @doc Declares a table on every member, unless it is declared already, and returns its handle.
 -spec open_table(db(), atom(), options()) -> {ok, table()} | error().
 open_table(Db, Name, Options) when is_atom(Name) ->
-    with_db(Db, fun(#sexton_db{options = Defaults} = Found) ->
+    with_db(Db, fun(#sexton_db{name = DbName, native = Native, options = Defaults} = Found) ->
         case sexton_options:table(Options, Defaults) of
             {ok, Crdt} ->
                 case request(Found, {declare, atom_to_binary(Name), Crdt}) of
-                    {ok, Table} -> {ok, sexton_registry:table(Found, Name, Table)};
+                    {ok, {Id, _}} -> {ok, #sexton_table{native = Native, id = Id, crdt = Crdt, name = Name, db = DbName}};
                     Error -> Error
                 end;
             Error ->

@@ -8,6 +8,8 @@
 
 -spec start_link(atom(), sexton:options()) -> {ok, pid()} | {error, term()}.
 start_link(Name, Given) ->
+    %% In its user's own tree, the database may be the first thing to need the application.
+    _ = sexton_registry:exists() orelse application:ensure_all_started(sexton),
     case {sexton_nif:check(), sexton_options:database(Given)} of
         {ok, {ok, Options}} -> start(Name, Options);
         {ok, Error} -> Error;

@@ -53,7 +53,7 @@ handle_info({notice, {stalled, Stall, Holders, Lasting}}, #state{db = Db} = Stat
     HeldBy = sexton_names:atoms(Holders),
     Reason = case Stall of undefined -> {held_by, HeldBy}; _ -> sexton_names:in_reason(Stall) end,
     stalled(Db, Reason, HeldBy),
-    Text = fun() -> ["Reclamation is stalled. ", sexton_error:format(Reason), " See sexton:why/1."] end,
+    Text = fun() -> ["Reclamation is stalled. ", sexton_error:format(Reason)] end,
     {noreply, if Lasting -> warn(Reason, Text, State); true -> State end};
 handle_info({notice, {frame_refused, From, Why}}, #state{db = Db} = State) ->
     emit(Db, [sync, frame_refused], #{count => 1}, #{from => sexton_names:atom(From), reason => Why}),

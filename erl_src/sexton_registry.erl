@@ -1,7 +1,7 @@
 %% @private From names to handles and processes.
 -module(sexton_registry).
 
--export([add/1, remove/1, find/1, all/0, process/2, db/1, table/1, table/3]).
+-export([create/0, exists/0, add/1, remove/1, find/1, all/0, process/2, db/1, table/1]).
 -export_type([db/0, table/0]).
 
 -include("sexton.hrl").
@@ -9,22 +9,36 @@
 -type db() :: #sexton_db{}.
 -type table() :: #sexton_table{}.
 
+%% Not `persistent_term': OTP 25 can free an erased term while a dirty NIF is still using it.
+-spec create() -> ok.
+create() ->
+    ?MODULE = ets:new(?MODULE, [named_table, public, {keypos, #sexton_db.name}, {read_concurrency, true}]),
+    ok.
+
+-spec exists() -> boolean().
+exists() ->
+    ets:whereis(?MODULE) =/= undefined.
+
 -spec add(db()) -> ok.
-add(#sexton_db{name = Name} = Db) ->
-    persistent_term:put({?MODULE, Name}, Db).
+add(Db) ->
+    true = ets:insert(?MODULE, Db),
+    ok.
 
 -spec remove(db()) -> ok.
 remove(#sexton_db{name = Name}) ->
-    _ = persistent_term:erase({?MODULE, Name}),
+    _ = exists() andalso ets:delete(?MODULE, Name),
     ok.
 
 -spec find(atom()) -> db() | {error, closed}.
 find(Name) ->
-    persistent_term:get({?MODULE, Name}, {error, closed}).
+    case exists() andalso ets:lookup(?MODULE, Name) of
+        [Db] -> Db;
+        _ -> {error, closed}
+    end.
 
 -spec all() -> [db()].
 all() ->
-    [Db || {{?MODULE, _}, Db} <- persistent_term:get()].
+    [Db || exists(), Db <- ets:tab2list(?MODULE)].
 
 %% The same on every node, so that members can address each other. A name too long for an atom is hashed.
 -spec process(atom(), sup | applier | sync | feed) -> atom().
@@ -41,20 +55,20 @@ db(_) -> sexton_error:badarg("the database must be a handle or a name").
 -spec table(sexton:table()) -> table() | {error, term()}.
 table(#sexton_table{} = Table) ->
     Table;
-table({DbName, Name}) when is_atom(Name) ->
-    case db(DbName) of
-        #sexton_db{native = Native} = Db ->
-            case sexton_nif:table(Native, atom_to_binary(Name)) of
-                {ok, Found} -> table(Db, Name, Found);
-                {error, no_such_table} -> {error, {no_such_table, Name}};
-                Error -> Error
-            end;
-        Error ->
-            Error
+table({#sexton_db{name = DbName, native = Native}, Name}) when is_atom(Name) ->
+    look_up(DbName, Native, Name);
+table({DbName, Name}) when is_atom(DbName), is_atom(Name) ->
+    try ets:lookup_element(?MODULE, DbName, #sexton_db.native) of
+        Native -> look_up(DbName, Native, Name)
+    catch
+        error:badarg -> {error, closed}
     end;
 table(_) ->
     sexton_error:badarg("the table must be a handle or {DbName, TableName}").
 
--spec table(db(), atom(), {binary(), sexton:crdt()}) -> table().
-table(#sexton_db{name = DbName, native = Native}, Name, {Id, Crdt}) ->
-    #sexton_table{native = Native, id = Id, crdt = Crdt, name = Name, db = DbName}.
+look_up(DbName, Native, Name) ->
+    case sexton_nif:table(Native, atom_to_binary(Name)) of
+        {ok, {Id, Crdt}} -> #sexton_table{native = Native, id = Id, crdt = Crdt, name = Name, db = DbName};
+        {error, no_such_table} -> {error, {no_such_table, Name}};
+        Error -> Error
+    end.

@@ -20,8 +20,8 @@ encode(Integer) when is_integer(Integer) ->
     [<<111, (byte_size(Digits)):32, (if Integer < 0 -> 1; true -> 0 end)>>, Digits];
 encode(Float) when is_float(Float) ->
     %% Before OTP 27 the two zeros match each other, and so are one member.
-    Zero = float(0),
-    [<<70, (if Float =:= Zero -> Zero; true -> Float end)/float>>];
+    Bits = <<Float/float>>,
+    [70, case Bits =:= <<128, 0:56>> andalso zeros_match() of true -> <<0:64>>; false -> Bits end];
 encode(Binary) when is_binary(Binary) ->
     [<<109, (byte_size(Binary)):32>>, Binary];
 encode(Bits) when is_bitstring(Bits) ->
@@ -41,6 +41,9 @@ encode(Identifier) ->
     %% A pid, port or reference. Only its node's name and the width of a port's number can vary.
     <<131, Tag, Rest/binary>> = term_to_binary(Identifier, [{minor_version, 2}]),
     identifier(Tag, Rest).
+
+zeros_match() ->
+    list_to_integer(erlang:system_info(otp_release)) < 27.
 
 identifier(89, Rest) ->
     Size = byte_size(Rest) - 8,

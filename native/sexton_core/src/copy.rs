@@ -7,12 +7,12 @@ use crate::{Error, Result, STORE_FORMAT, keys};
 const PAGE_BYTES: usize = 1 << 20;
 
 /// A copy that is the same member, and catches up with its group.
-pub fn backup<S: Storage>(from: &dyn Rows, create: impl FnOnce() -> Result<S>) -> Result<()> {
+pub fn backup<S: Storage>(from: &dyn Rows, create: impl FnOnce() -> Result<S>) -> Result<S> {
     copy(from, create, |_| {})
 }
 
 /// A copy that founds a new group of one.
-pub fn restore<S: Storage>(from: &dyn Rows, create: impl FnOnce() -> Result<S>) -> Result<()> {
+pub fn restore<S: Storage>(from: &dyn Rows, create: impl FnOnce() -> Result<S>) -> Result<S> {
     copy(from, create, |identity| identity.phase = Phase::Refounding)
 }
 
@@ -20,7 +20,7 @@ fn copy<S: Storage>(
     from: &dyn Rows,
     create: impl FnOnce() -> Result<S>,
     adjust: impl FnOnce(&mut Identity),
-) -> Result<()> {
+) -> Result<S> {
     if !records::check_format(from)? {
         return Err(Error::NotADatabase);
     }
@@ -44,5 +44,5 @@ fn copy<S: Storage>(
     adjust(identity.edit());
     identity.save(&mut batch, records::IDENTITY);
     records::set_format(&mut batch, STORE_FORMAT);
-    to.write(&batch, true)
+    to.write(&batch, true).map(|()| to)
 }

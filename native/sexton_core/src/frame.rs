@@ -164,3 +164,8 @@ pub(crate) fn decode(frame: &[u8]) -> Result<(Sender, Message<'_>), Unreadable> 
         _ => Err(Unreadable::Malformed),
     }
 }
+
+#[cfg(feature = "simulation")]
+pub fn carries_events(frame: &[u8]) -> bool {
+    matches!(decode(frame), Ok((_, Message::Runs { .. })))
+}

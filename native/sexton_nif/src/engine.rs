@@ -4,6 +4,8 @@ use crate::mailbox::{Caller, Item, Mailbox, Role};
 use crate::terms::{self, binary};
 use crate::{atoms, clock, replies};
 use rustler::{Encoder, Env, Term};
+use sexton_core::event::Writes;
+use sexton_core::hlc::Hlc;
 use sexton_core::storage::{Memory, Storage};
 use sexton_core::{Config, Effect, Error, Input, Reader, Replica, Reply, Result, TableId, Ticket, Turn};
 use sexton_rocks::{Rocks, Tuning};
@@ -14,6 +16,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 /// Changes beyond this many bytes ahead of the feed process are skipped, with a reset.
 const FEED_BYTES: usize = 16 << 20;
+
+/// How soon a reset that could not be sent is tried again.
+const RESET_MILLIS: u64 = 50;
 
 pub struct Engine {
     config: Config,
@@ -29,7 +34,11 @@ pub struct Engine {
     watched: Vec<TableId>,
     /// Answers that a killed applier could not send. The next one sends them.
     unsent: Vec<(Caller, Result<Reply>)>,
-    feed_skipped: bool,
+    reset_due: bool,
+}
+
+pub fn release(backlog: &AtomicUsize, bytes: usize) {
+    _ = backlog.fetch_update(SeqCst, SeqCst, |backlog| Some(backlog.saturating_sub(bytes)));
 }
 
 /// A panic fails this database, and nothing else.
@@ -54,7 +63,7 @@ impl Engine {
             connected,
             watched,
             unsent,
-            feed_skipped: false,
+            reset_due: false,
         };
         engine.start(engine.config.read_only)?;
         Ok(engine)
@@ -103,7 +112,7 @@ impl Engine {
                 .into_iter()
                 .chain([Input::Watch(self.watched.clone())]);
             inputs.for_each(|input| mailbox.push(env, Item::Input(input)));
-            mailbox.tell(env, Role::Feed, atoms::reset());
+            self.reset_due = true;
         } else {
             drop(self.start(true));
         }
@@ -128,7 +137,11 @@ impl Engine {
         };
         let Turn { effects, wake_in } = outcome.unwrap_or_else(|fault| self.fail(tickets, fault));
         self.carry_out(env, mailbox, effects, feed_backlog);
-        wake_in
+        if self.reset_due {
+            Some(wake_in.map_or(RESET_MILLIS, |millis| millis.min(RESET_MILLIS)))
+        } else {
+            wake_in
+        }
     }
 
     /// Nothing of the turn stands, and every waiting caller is told.
@@ -165,29 +178,41 @@ impl Engine {
                 }
                 Effect::Probe(_) => {}
                 Effect::Change { write, hlc, local } => changes.push((write, hlc, local)),
-                Effect::Reset => _ = mailbox.tell(env, Role::Feed, atoms::reset()),
+                Effect::Reset => self.reset_due = true,
             }
         }
         mailbox.settle_unawaited(env, unawaited);
-        if !changes.is_empty() {
-            let bytes: usize = changes.iter().map(|(write, ..)| write.bytes() + 64).sum();
-            let skip = feed_backlog.load(SeqCst) > FEED_BYTES;
-            if !skip {
-                feed_backlog.fetch_add(bytes, SeqCst);
-                let changes: Vec<_> = changes
-                    .iter()
-                    .map(|(write, hlc, local)| (binary(env, write.as_bytes()), hlc, local))
-                    .collect();
-                mailbox.tell(env, Role::Feed, (atoms::changes(), changes, bytes));
-            } else if !self.feed_skipped {
-                mailbox.tell(env, Role::Feed, atoms::reset());
-            }
-            self.feed_skipped = skip;
-        }
+        self.announce(env, mailbox, feed_backlog, &changes);
         for (caller, result) in answers {
             if !caller.answer(env, self.encode(env, &result)) && !env.pid().is_alive(env) {
                 self.unsent.push((caller, result));
             }
+        }
+    }
+
+    /// Changes that the feed has no room for, or that a killed applier cannot send, become a reset.
+    fn announce(
+        &mut self,
+        env: Env,
+        mailbox: &Mailbox,
+        backlog: &AtomicUsize,
+        changes: &[(Writes, Hlc, bool)],
+    ) {
+        let has_room = backlog.load(SeqCst) <= FEED_BYTES;
+        if self.reset_due && has_room {
+            self.reset_due = !mailbox.tell(env, Role::Feed, atoms::reset());
+        }
+        if changes.is_empty() {
+            return;
+        }
+        let bytes: usize = changes.iter().map(|(write, ..)| write.bytes() + 64).sum();
+        let encode =
+            |(write, hlc, local): &(Writes, Hlc, bool)| (binary(env, write.as_bytes()), *hlc, *local);
+        backlog.fetch_add(bytes, SeqCst);
+        let message = || (atoms::changes(), changes.iter().map(encode).collect::<Vec<_>>(), bytes);
+        if !(has_room && mailbox.tell(env, Role::Feed, message())) {
+            release(backlog, bytes);
+            self.reset_due = true;
         }
     }
 

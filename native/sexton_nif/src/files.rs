@@ -21,7 +21,7 @@ fn backup<'a>(env: Env<'a>, db: &Database, dir: Binary) -> Term<'a> {
     let copied = db.reader.with_storage(|storage| {
         copy::backup(&*storage.snapshot(), || sexton_rocks::create(&path(&dir), tuning))
     });
-    terms::done(env, copied)
+    terms::done(env, copied.map(drop))
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
@@ -29,7 +29,9 @@ fn restore<'a>(env: Env<'a>, backup: Binary, dir: Binary) -> Term<'a> {
     let source = Rocks::open_read_only(&path(&backup), COPYING);
     terms::done(
         env,
-        source.and_then(|source| copy::restore(&source, || sexton_rocks::create(&path(&dir), COPYING))),
+        source
+            .and_then(|source| copy::restore(&source, || sexton_rocks::create(&path(&dir), COPYING)))
+            .map(drop),
     )
 }
 

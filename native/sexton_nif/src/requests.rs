@@ -201,7 +201,7 @@ fn open_changes<'a>(
     changes: Vec<(Binary, u64, bool)>,
     bytes: usize,
 ) -> Term<'a> {
-    _ = db.feed_backlog.fetch_update(SeqCst, SeqCst, |backlog| Some(backlog.saturating_sub(bytes)));
+    crate::engine::release(&db.feed_backlog, bytes);
     let open = |(write, hlc, local): &(Binary, u64, bool)| {
         Ok((terms::write(env, write)?, *hlc, if *local { a::local() } else { a::remote() }))
     };

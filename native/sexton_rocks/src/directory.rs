@@ -2,7 +2,7 @@
 
 use crate::{Rocks, Tuning, fault};
 use sexton_core::{Error, Result};
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 /// An empty file that marks the directory as ours.
@@ -20,6 +20,16 @@ pub fn existing(dir: &Path) -> Result<PathBuf> {
     dir.canonicalize().map_err(io(dir))
 }
 
+/// Every opening, read-only ones too, holds a shared lock on the marker until the file is dropped.
+pub fn claim(dir: &Path, lock: fn(&File) -> std::result::Result<(), TryLockError>) -> Result<File> {
+    let marker = File::open(dir.join(MARKER)).map_err(io(dir))?;
+    match lock(&marker) {
+        Ok(()) => Ok(marker),
+        Err(TryLockError::WouldBlock) => Err(Error::DirInUse),
+        Err(TryLockError::Error(cause)) => Err(io(dir)(cause)),
+    }
+}
+
 pub fn prepare(dir: &Path) -> Result<PathBuf> {
     fs::create_dir_all(dir).map_err(io(dir))?;
     let names: Vec<_> = fs::read_dir(dir).map_err(io(dir))?.flatten().map(|entry| entry.path()).collect();
@@ -33,7 +43,7 @@ pub fn prepare(dir: &Path) -> Result<PathBuf> {
         if has_data || has_current {
             return Err(Error::NotADatabase);
         }
-        fs::File::create(dir.join(MARKER)).map_err(io(dir))?;
+        File::create(dir.join(MARKER)).map_err(io(dir))?;
     } else if has_data && !has_current {
         // RocksDB would start afresh, and delete the files that it no longer knows.
         return Err(Error::Corrupt(format!("{} is missing", dir.join("CURRENT").display())));
@@ -52,7 +62,7 @@ pub fn create(dir: &Path, tuning: Tuning) -> Result<Rocks> {
 /// Removes the database's files, and the directory if nothing else is in it.
 pub fn destroy(dir: &Path) -> Result<()> {
     let dir = existing(dir)?;
-    // It takes the lock first, so an open database is refused whole.
+    let _alone = claim(&dir, File::try_lock)?;
     rocksdb::DB::destroy(&rocksdb::Options::default(), &dir).map_err(fault)?;
     fs::remove_file(dir.join(MARKER)).map_err(io(&dir))?;
     fs::remove_dir(&dir).or_else(|cause| match cause.kind() {

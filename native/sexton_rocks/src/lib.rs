@@ -11,6 +11,7 @@ use janitor::Janitor;
 use rocksdb::{ColumnFamily, DB, ErrorKind, ReadOptions, Snapshot, WriteBatch, WriteOptions};
 use sexton_core::storage::{Batch, Rows, Space, Storage, Visit};
 use sexton_core::{Error, Result};
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -39,25 +40,28 @@ pub struct Rocks {
     db: Arc<DB>,
     /// `None` when read-only.
     janitor: Option<Janitor>,
+    _claim: File,
 }
 
 impl Rocks {
     /// Opens the directory, and creates it if it is missing.
     pub fn open(dir: &Path, tuning: Tuning) -> Result<Self> {
         let dir = directory::prepare(dir)?;
+        let _claim = directory::claim(&dir, File::try_lock_shared)?;
         let options = tuning.database();
         // A newer release may have added families. They are opened so that its format can be named.
         let known = DB::list_cf(&options, &dir).unwrap_or_default();
         let db = Arc::new(DB::open_cf_descriptors(&options, &dir, tuning.families(known)).map_err(fault)?);
-        Ok(Self { janitor: Some(Janitor::start(db.clone())?), db })
+        Ok(Self { janitor: Some(Janitor::start(db.clone())?), db, _claim })
     }
 
-    /// Changes no file, and takes no lock.
+    /// Changes no file.
     pub fn open_read_only(dir: &Path, tuning: Tuning) -> Result<Self> {
         let dir = directory::existing(dir)?;
+        let _claim = directory::claim(&dir, File::try_lock_shared)?;
         let db =
             DB::open_cf_descriptors_read_only(&tuning.database(), &dir, tuning.families(Vec::new()), false);
-        Ok(Self { db: Arc::new(db.map_err(fault)?), janitor: None })
+        Ok(Self { db: Arc::new(db.map_err(fault)?), janitor: None, _claim })
     }
 }
 

@@ -185,3 +185,26 @@ pub(crate) trait Crdt: Sync {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cells::Removal;
+
+    #[test]
+    fn a_tombstone_goes_only_when_stable_and_strictly_below_the_point() {
+        let dot = Dot { epoch: crate::Epoch(1), number: 5 };
+        let first = Removal { event: Stamp { hlc: 100, dot }, at: None };
+        let tombstone = Tombstone { first, others: Vec::new(), long_entry: &[] };
+        let (stable, unstable) =
+            (Frontier::from_iter([dot]), Frontier::from_iter([Dot { number: 4, ..dot }]));
+        for kind in [Kind::LwwRegister, Kind::AwSet, Kind::RwMap] {
+            let verdict = |stable, point| {
+                kind.crdt().verdict(&tombstone, &Licence { stable, point, epochs: &Epochs::default() })
+            };
+            assert_eq!(verdict(&stable, 101), Verdict::Discard);
+            assert_eq!(verdict(&stable, 100), Verdict::Keep);
+            assert_eq!(verdict(&unstable, 101), Verdict::Keep);
+        }
+    }
+}

@@ -51,6 +51,10 @@ pub struct Link {
     pub last_answer: Frontier,
     /// It has been seen to cover the fence, so events may be sent to it.
     pub sound: bool,
+    /// When an event last crossed the link, in either direction.
+    pub moved_at: u64,
+    /// It counts this member among its own.
+    pub seeks_us: bool,
     /// Reports that it has brought and that this member has not caught up with.
     pub waiting: BTreeMap<Origin, Report>,
 
@@ -70,7 +74,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(sender: Sender, name: Name, first_seen: Frontier) -> Self {
+    pub fn new(sender: Sender, name: Name, first_seen: Frontier, now: u64) -> Self {
         Self {
             origin: sender.origin,
             epoch: sender.epoch,
@@ -86,6 +90,8 @@ impl Link {
             first_seen,
             last_answer: Frontier::default(),
             sound: false,
+            moved_at: now,
+            seeks_us: false,
             waiting: BTreeMap::new(),
             asked: (0, 0),
             answered: 0,

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 /// A doubt or a divergence lapses after this long, unless its cause comes up again.
 const LAPSE_MILLIS: u64 = 5_000;
 const JOIN_MILLIS: u64 = 5_000;
+const ESTRANGED_MILLIS: u64 = 10_000;
 
 /// Each map holds the time at which its entry was last renewed.
 #[derive(Default)]
@@ -186,6 +187,31 @@ impl Replica {
         if self.is_serving() && self.config.cluster != Some(false) && !just_asked {
             self.doubts.raised.insert(address.clone(), self.now.millis);
             self.inquire(address, Merge::Unasked);
+        }
+    }
+
+    /// A join can hang on events of a departed member, which are taken from members only. Where no
+    /// member is left to bring them, one side must bootstrap: first one that has no member in touch,
+    /// and failing that the one whose join is not known.
+    pub(super) fn doubt_if_estranged(&mut self) {
+        let roster = &self.records.roster;
+        let Some(seat) = roster.seat_of(self.identity.origin) else { return };
+        let is_stranded = || !self.others().any(|(origin, _)| self.in_touch(origin));
+        let estranged = self.peers.links.iter().find(|(_, link)| {
+            let still = self.now.millis - link.moved_at;
+            still >= ESTRANGED_MILLIS
+                && self.is_live(link)
+                && match roster.is_member(link.origin) {
+                    true => {
+                        still >= 3 * ESTRANGED_MILLIS
+                            && !self.records.epochs.holds(&link.applied, seat.taken.dot)
+                    }
+                    false => link.seeks_us && is_stranded(),
+                }
+        });
+        if let Some((address, _)) = estranged {
+            self.doubt(address.clone());
+            self.reached("estranged from its group");
         }
     }
 

@@ -8,6 +8,7 @@ mod joiner;
 mod links;
 mod membership;
 mod opening;
+mod probes;
 mod receiving;
 mod retirement;
 mod rounds;
@@ -326,30 +327,5 @@ impl Replica {
 
     fn notice(&mut self, notice: Notice) {
         self.effects.push(Effect::Notice(notice));
-    }
-}
-
-#[cfg(not(feature = "simulation"))]
-impl Replica {
-    fn keeps(&self, _rule: Rule) -> bool {
-        true
-    }
-
-    fn reached(&mut self, _branch: &'static str) {}
-}
-
-#[cfg(feature = "simulation")]
-impl Replica {
-    fn keeps(&self, rule: Rule) -> bool {
-        self.config.without != Some(rule)
-    }
-
-    fn reached(&mut self, branch: &'static str) {
-        self.effects.push(Effect::Probe(Probe::Reached(branch)));
-    }
-
-    /// Every event applied, those of reaped epochs included.
-    pub fn applied(&self) -> Frontier {
-        self.records.progress.applied.dots().chain(self.records.epochs.reaped_ends()).collect()
     }
 }

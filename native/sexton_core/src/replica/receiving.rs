@@ -158,7 +158,7 @@ impl Replica {
                     self.apply_run(&run, &events, &context)?;
                     self.sync_due |= urgent;
                     if let Some(link) = self.peers.links.get_mut(&from) {
-                        link.ack_due = true;
+                        (link.ack_due, link.moved_at) = (true, self.now.millis);
                     }
                     self.heed_own_departure();
                 }
@@ -195,10 +195,11 @@ impl Replica {
             return Admission::Wait;
         }
         let from_writer = run.header.writer == *sender || !from_member;
-        if from_writer && self.keeps(Rule::Fence) && !self.context_covers(run, &ledger.fence) {
+        let context = self.records.epochs.normalise(&run.header.context);
+        let covers = |frontier| context.as_ref().is_some_and(|context| context.covers(frontier));
+        if from_writer && self.keeps(Rule::Fence) && !covers(&ledger.fence) {
             return Admission::Refuse("refused an event behind the fence");
         }
-        let context = self.records.epochs.normalise(&run.header.context);
         context.filter(|context| context.covers(&ledger.floor)).map_or(Admission::Diverged, Admission::Apply)
     }
 
@@ -208,9 +209,5 @@ impl Replica {
             Ok([Event { action: Action::Found { name, origin, .. }, .. }, ..])
                 if *origin == sender && self.records.roster.is_vacant(name)
         )
-    }
-
-    pub(super) fn context_covers(&self, run: &Run, frontier: &Frontier) -> bool {
-        self.records.epochs.normalise(&run.header.context).is_some_and(|context| context.covers(frontier))
     }
 }

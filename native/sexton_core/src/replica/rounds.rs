@@ -4,7 +4,7 @@ use super::Replica;
 use super::links::Link;
 use crate::frame::{Message, Position, Refusal, Round, Sender, Status};
 use crate::ledger::Report;
-use crate::{Address, Epoch, Name};
+use crate::{Address, Epoch, Frontier, Name, Rule};
 use std::collections::BTreeSet;
 
 /// How long a moved disk looks for its old self.
@@ -25,6 +25,7 @@ impl Replica {
             .retain(|_, link| roster.is_member(link.origin) || now - link.heard_at < STRANGER_MILLIS);
         self.peers.round_at = now;
         self.note_stuck_epochs();
+        self.doubt_if_estranged();
         let contacts = self.contacts();
         self.peers.due.extend(contacts);
     }
@@ -71,7 +72,8 @@ impl Replica {
             return;
         }
         if self.peers.links.get(&from).is_none_or(|link| link.epoch != sender.epoch) {
-            let link = Link::new(sender, status.name.clone(), status.position.durable.clone());
+            let link =
+                Link::new(sender, status.name.clone(), status.position.durable.clone(), self.now.millis);
             self.peers.links.insert(from.clone(), link);
             self.peers.due.insert(from.clone());
         }
@@ -82,7 +84,9 @@ impl Replica {
         self.sync_due |= status.urgent;
         let (epochs, epoch, now) = (&self.records.epochs, self.epoch, self.now);
         let (fence, stable) = (epochs.normalise(&status.fence), epochs.normalise(&status.stable));
+        let seeks_us = status.seeks.as_ref() == Some(self.name());
         let Some(link) = self.link_of(&from, sender) else { return };
+        link.seeks_us = seeks_us;
         link.fence.join(&fence.unwrap_or_default());
         link.stable.join(&stable.unwrap_or_default());
         link.answer_due = status.asks.or(link.answer_due);
@@ -265,17 +269,23 @@ impl Replica {
         }
     }
 
+    fn offered_by<'a>(&self, link: &'a Link) -> &'a Frontier {
+        if self.keeps(Rule::DurableOnly) { &link.durable } else { &link.applied }
+    }
+
     /// Each writer pushes its own epoch. Any other that is missing is asked of one peer that has it.
     fn wants_from(&self, address: &Address) -> Vec<Epoch> {
         let Some(link) = self.peers.links.get(address) else { return Vec::new() };
         let is_member = |link: &Link| self.records.roster.is_member(link.origin);
         let sources = || self.peers.links.iter().filter(|(_, link)| is_member(link) && self.is_live(link));
         let is_best_source = |epoch: Epoch| {
-            let has_more = |link: &Link| link.durable.get(epoch) > self.records.progress.applied.get(epoch);
+            let has_more =
+                |link: &Link| self.offered_by(link).get(epoch) > self.records.progress.applied.get(epoch);
             sources().all(|(_, link)| link.epoch != epoch)
                 && sources().find(|(_, link)| has_more(link)).is_none_or(|(best, _)| best == address)
         };
-        let missing = link.durable.dots().filter(|&dot| dot.epoch != link.epoch && !self.records.holds(dot));
+        let missing =
+            self.offered_by(link).dots().filter(|&dot| dot.epoch != link.epoch && !self.records.holds(dot));
         let epochs = missing.map(|dot| dot.epoch);
         epochs
             .filter(|&epoch| !is_member(link) || self.peers.stuck.contains(&epoch) || is_best_source(epoch))

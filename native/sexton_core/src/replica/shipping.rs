@@ -83,6 +83,9 @@ impl Replica {
         for (address, end) in due {
             let Some(link) = self.peers.links.get_mut(&address) else { continue };
             let mut stream = link.streams.remove(&end.epoch).unwrap_or_default();
+            if (1..link.applied.get(end.epoch)).contains(&stream.acked) {
+                link.moved_at = self.now.millis;
+            }
             stream.acknowledge(link.applied.get(end.epoch), self.now.millis);
             self.fill_window(&address, &mut stream, end)?;
             self.send_slices(&address, &mut stream);
@@ -131,7 +134,7 @@ impl Replica {
         // An honest member's new events cover every fence. This disk wrote one that the peer will refuse.
         let fence = &self.peers.links[to].fence;
         if run.header.writer == self.identity.origin
-            && !self.context_covers(&run, fence)
+            && !run.header.context.covers(fence)
             && self.keeps(Rule::Fence)
         {
             self.reached("wrote behind a fence");

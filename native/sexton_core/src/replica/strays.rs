@@ -118,7 +118,7 @@ impl Replica {
         Ok(())
     }
 
-    /// The removal that must have happened here, if this member applied a row's writes and lacks it.
+    /// The removal that must have happened here, if this member applied a row's write and lacks the row.
     fn absence<'a>(
         &mut self,
         parsed: &RowKey<'a>,
@@ -128,9 +128,7 @@ impl Replica {
         let crdt = parsed.table.kind().crdt();
         let traces = crdt.traces(parsed, row)?;
         let own_key = keys::in_generation(self.cells.generation, key);
-        let Some(newest) =
-            traces.last().filter(|_| traces.iter().all(|trace| self.records.holds(trace.event.dot)))
-        else {
+        let Some(newest) = traces.iter().rfind(|trace| self.records.holds(trace.event.dot)) else {
             return Ok(None);
         };
         if self.cells.get(Space::Cells, &own_key)?.is_some() || self.cells.tombstone(&own_key)?.is_some() {
