@@ -1,0 +1,119 @@
+%% What the single-node suites share. A case may open the databases `db' and `other'; both are closed after it.
+-module(sexton_case).
+
+-export([on_both_storages/1, set_storage/2, setup/1, cleanup/1]).
+-export([dir/1, dir/2, open/1, open/2, table/1, table/2, table/3, value/2, pairs/1, key/1, each_key/3, status/1]).
+-export([applier/0, kill_applier/0, while_suspended/1, in_background/1, result/1, elsewhere/1]).
+-export([assert_badarg/2, assert_mentions/2]).
+
+-include("sexton_case.hrl").
+
+on_both_storages(Cases) ->
+    [{disk, [], Cases}, {memory, [], Cases}].
+
+set_storage(Storage, Config) ->
+    [{storage, Storage} | Config].
+
+setup(Config) ->
+    Scratch = filename:join(proplists:get_value(priv_dir, Config), integer_to_list(erlang:unique_integer([positive]))),
+    ok = filelib:ensure_path(Scratch),
+    %% Cases that kill a process or stop the application would fill the console with OTP's reports.
+    ok = logger:add_primary_filter(?MODULE, {fun logger_filters:domain/2, {stop, sub, [otp]}}),
+    [{scratch, Scratch} | Config].
+
+cleanup(Config) ->
+    ok = logger:remove_primary_filter(?MODULE),
+    lists:foreach(fun sexton:close/1, [db, other]),
+    ok = file:del_dir_r(proplists:get_value(scratch, Config)).
+
+dir(Config) ->
+    dir(Config, "db").
+
+dir(Config, Name) ->
+    filename:join(proplists:get_value(scratch, Config), Name).
+
+open(Config) ->
+    open(Config, #{}).
+
+%% Nothing is swept or trimmed unless the case asks for it.
+open(Config, Options) ->
+    Defaults = #{
+        dir => dir(Config),
+        storage => proplists:get_value(storage, Config, disk),
+        reclaim_interval => infinity,
+        compaction_interval => infinity
+    },
+    {ok, Db} = sexton:open(db, maps:merge(Defaults, Options)),
+    Db.
+
+%% A table in the open database, named after its CRDT.
+table(Crdt) ->
+    {ok, Table} = sexton:open_table(db, Crdt, #{crdt => Crdt}),
+    Table.
+
+table(Config, Crdt) ->
+    table(Config, Crdt, #{}).
+
+table(Config, Crdt, Options) ->
+    open(Config, Options),
+    table(Crdt).
+
+value(Table, Key) ->
+    case sexton:read(Table, ?R, Key) of
+        {ok, {Value, _}} -> Value;
+        {error, not_found} -> not_found
+    end.
+
+pairs({ok, Rows}) ->
+    [{Key, Value} || {Key, Value, _} <- Rows].
+
+key(N) ->
+    <<N:32>>.
+
+%% Applies `Op(N)' to the keys 1 to `Count'.
+each_key(Table, Count, Op) ->
+    lists:foreach(fun(N) -> ok = sexton:apply_async(Table, ?R, key(N), Op(N)) end, lists:seq(1, Count)),
+    ok = sexton:await(Table, #{timeout => infinity}).
+
+status(Key) ->
+    maps:get(Key, sexton:status(db)).
+
+applier() ->
+    whereis(sexton_registry:process(db, applier)).
+
+kill_applier() ->
+    Monitor = monitor(process, applier()),
+    exit(applier(), kill),
+    receive {'DOWN', Monitor, _, _, _} -> ok end.
+
+%% Runs `Fun' while nothing leaves the applier's queue.
+while_suspended(Fun) ->
+    Applier = applier(),
+    ok = sys:suspend(Applier),
+    try Fun() after sys:resume(Applier) end.
+
+in_background(Fun) ->
+    spawn_monitor(fun() -> exit({returned, Fun()}) end).
+
+result({Pid, Monitor}) ->
+    receive
+        {'DOWN', Monitor, _, Pid, {returned, Result}} -> Result;
+        {'DOWN', Monitor, _, Pid, Crash} -> error(Crash)
+    end.
+
+%% Runs `Fun' in a process that has ended by the time this returns.
+elsewhere(Fun) ->
+    result(in_background(Fun)).
+
+%% `Cause' must show in what the shell would print, above the stack trace.
+assert_badarg(Cause, Fun) ->
+    try Fun() of
+        Result -> error({no_badarg, Cause, Result})
+    catch
+        error:badarg:Stack ->
+            [_ | Causes] = string:split(erl_error:format_exception(error, badarg, Stack), "***"),
+            assert_mentions([Cause], [hd(string:split(Text, "\n")) || Text <- Causes])
+    end.
+
+assert_mentions(Phrases, Text) ->
+    ?assertEqual([], [Phrase || Phrase <- Phrases, string:find(Text, Phrase) =:= nomatch], lists:flatten(Text)).

@@ -1,0 +1,7 @@
+-include_lib("stdlib/include/assert.hrl").
+
+%% The realm and the key, where a case needs only one.
+-define(R, <<"realm">>).
+-define(K, <<"key">>).
+
+-define(assertBadarg(Cause, Call), sexton_case:assert_badarg(Cause, fun() -> Call end)).
