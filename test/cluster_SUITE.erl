@@ -32,6 +32,8 @@ groups() ->
         a_large_batch_is_never_seen_in_part,
         a_delivered_event_advances_the_clock,
         subscribers_see_remote_changes,
+        sync_needs_no_timer,
+        sync_needs_no_timer_when_writes_are_buffered,
         a_tombstone_outwaits_a_year,
         constant_churn_levels_off,
         the_disk_shrinks_unasked,
@@ -189,6 +191,19 @@ subscribers_see_remote_changes(Config) ->
     end).
 
 %%% Reclamation
+
+sync_needs_no_timer(Config) ->
+    sync_by_hand(?config(nodes, Config), #{}).
+
+sync_needs_no_timer_when_writes_are_buffered(Config) ->
+    sync_by_hand(?config(nodes, Config), #{durability => buffered}).
+
+sync_by_hand([A | _] = Nodes, Options) ->
+    found(Nodes, Options#{sync_interval => infinity, compaction_interval => infinity, reclaim_interval => infinity}),
+    delete(A, k),
+    ?assertMatch({ok, #{discarded := 0}}, db(A, reclaim)),
+    ok = db(A, sync),
+    [?assertMatch({ok, #{discarded := 1}}, db(Node, reclaim)) || Node <- Nodes].
 
 a_tombstone_outwaits_a_year(Config) ->
     [A, B, C] = Nodes = ?config(nodes, Config),

@@ -148,8 +148,12 @@ found(Nodes) ->
 found(Nodes, Options) ->
     [open(Node, Options#{members => Nodes}) || Node <- Nodes],
     [ok = db(Node, await_ready, [30000]) || Node <- Nodes],
-    [eventually(ok, fun() -> db(Node, sync) end) || Node <- Nodes],
+    until_each(Nodes, [], fun out_of_touch/1),
+    [ok = db(Node, sync) || Node <- Nodes],
     ok.
+
+out_of_touch(Node) ->
+    [Name || {Name, #{in_touch := false}} <- maps:to_list(map_get(members, db(Node, status)))].
 
 open(Node, Options) ->
     {ok, _} = db(Node, open, [options(Node, Options)]),
