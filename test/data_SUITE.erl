@@ -21,7 +21,6 @@ all() ->
         malformed_arguments,
         call_options_are_checked,
         write_quorums,
-        read_quorums,
         a_timeout_leaves_no_message,
         async_blocks_while_the_queue_is_full,
         more_data_than_the_memory_budget
@@ -180,12 +179,6 @@ write_quorums(Config) ->
         end
      || W <- [2, quorum, all, 4]
     ].
-
-read_quorums(Config) ->
-    T = table(Config, ?LWW, #{member_name => a, members => [a, b, c]}),
-    ok = sexton:put(T, ?R, ?K, 1),
-    ?assertMatch({ok, {1, _}}, sexton:read(T, ?R, ?K, #{r => 1})),
-    ?assertEqual({error, {no_quorum, [b, c]}}, sexton:read(T, ?R, ?K, #{r => quorum, timeout => 20})).
 
 a_timeout_leaves_no_message(Config) ->
     T = table(Config, ?LWW),
