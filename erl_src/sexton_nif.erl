@@ -8,6 +8,9 @@
 -export([read_cached/4, read/4, page/6, tick/1, table/2, tables/1, disk_bytes/1]).
 -export([backup/2, restore/2, destroy/1]).
 -export([shift_clock/1, count_atom/0, hlc_new/1, hlc_now/1, hlc_update/2, hlc_peek/1]).
+-export([projection_open/4, projection_close/1, projection_info/1, projection_get_cached/3, projection_get/3]).
+-export([projection_write/3, projection_sync/1, projection_range/4, projection_cells/4, projection_clear/2]).
+-export([projection_sweep/6, bondy_stability/4, bondy_stability_heavy/4]).
 -export_type([database/0, write/0]).
 
 -on_load(load/0).
@@ -134,3 +137,44 @@ hlc_update(_, _) -> ?NIF.
 
 -spec hlc_peek(reference()) -> sexton:hlc().
 hlc_peek(_) -> ?NIF.
+
+-spec projection_open(binary(), pid(), pos_integer(), boolean()) -> {ok, reference()} | error().
+projection_open(_, _, _, _) -> ?NIF.
+
+-spec projection_close(reference()) -> ok.
+projection_close(_) -> ?NIF.
+
+-spec projection_info(reference()) -> {ok, {pos_integer(), non_neg_integer()}} | error().
+projection_info(_) -> ?NIF.
+
+-spec projection_get_cached(reference(), binary(), binary()) -> {ok, binary()} | not_found | miss | error().
+projection_get_cached(_, _, _) -> ?NIF.
+
+-spec projection_get(reference(), binary(), binary()) -> {ok, binary()} | not_found | error().
+projection_get(_, _, _) -> ?NIF.
+
+-spec projection_write(reference(), list(), list()) -> ok | error().
+projection_write(_, _, _) -> ?NIF.
+
+-spec projection_sync(reference()) -> ok | error().
+projection_sync(_) -> ?NIF.
+
+-spec projection_range(reference(), {binary(), binary()}, binary() | infinity, non_neg_integer()) ->
+    {ok, list()} | error().
+projection_range(_, _, _, _) -> ?NIF.
+
+-spec projection_cells(reference(), term(), term(), non_neg_integer()) -> {ok, list()} | error().
+projection_cells(_, _, _, _) -> ?NIF.
+
+-spec projection_clear(reference(), term()) -> ok | error().
+projection_clear(_, _) -> ?NIF.
+
+-spec projection_sweep(reference(), term(), register | counter | flag, sexton:hlc(), term(), pos_integer()) ->
+    {ok, non_neg_integer(), non_neg_integer(), list(), done | {resume, term()}} | error().
+projection_sweep(_, _, _, _, _, _) -> ?NIF.
+
+-spec bondy_stability([map()], list(), [binary()], sexton:hlc()) -> {ok, sexton:hlc()} | heavy | error().
+bondy_stability(_, _, _, _) -> ?NIF.
+
+-spec bondy_stability_heavy([map()], list(), [binary()], sexton:hlc()) -> {ok, sexton:hlc()} | error().
+bondy_stability_heavy(_, _, _, _) -> ?NIF.

@@ -44,17 +44,38 @@ pub fn cell(generation: Generation, table: TableId, cell: &[u8]) -> Vec<u8> {
     key.push(generation);
     key.extend_from_slice(&<[u8; 8]>::from(table));
     if table.kind().has_entries() {
-        for &byte in cell {
-            key.push(byte);
-            if byte == 0 {
-                key.push(0xff);
-            }
-        }
-        key.extend_from_slice(&[0, 0]);
+        push_terminated(&mut key, cell);
     } else {
         key.extend_from_slice(cell);
     }
     key
+}
+
+/// Escapes and terminates `bytes`, so that keys sort by them whatever follows.
+pub fn push_terminated(key: &mut Vec<u8>, bytes: &[u8]) {
+    for &byte in bytes {
+        key.push(byte);
+        if byte == 0 {
+            key.push(0xff);
+        }
+    }
+    key.extend_from_slice(&[0, 0]);
+}
+
+pub fn terminator(escaped: &[u8]) -> Option<usize> {
+    escaped.windows(2).position(|pair| pair == [0, 0])
+}
+
+pub fn unescape(escaped: &[u8]) -> Vec<u8> {
+    let mut escaped = escaped.iter().copied();
+    std::iter::from_fn(|| {
+        let byte = escaped.next()?;
+        if byte == 0 {
+            escaped.next();
+        }
+        Some(byte)
+    })
+    .collect()
 }
 
 /// The least key above all the rows of the cell at `key`.
@@ -87,8 +108,7 @@ impl<'a> RowKey<'a> {
         let table = key.get(1..).and_then(|rest| rest.first_chunk::<8>()).ok_or_else(damaged)?;
         let table = TableId::try_from(*table).map_err(|_| damaged())?;
         let cell_end = if table.kind().has_entries() {
-            let terminator = key[TABLE_PREFIX..].windows(2).position(|pair| pair == [0, 0]);
-            TABLE_PREFIX + terminator.ok_or_else(damaged)? + 2
+            TABLE_PREFIX + terminator(&key[TABLE_PREFIX..]).ok_or_else(damaged)? + 2
         } else {
             key.len()
         };
@@ -104,15 +124,7 @@ impl<'a> RowKey<'a> {
         if !self.table.kind().has_entries() {
             return self.key[TABLE_PREFIX..].into();
         }
-        let mut escaped = self.key[TABLE_PREFIX..self.cell_end - 2].iter().copied();
-        std::iter::from_fn(|| {
-            let byte = escaped.next()?;
-            if byte == 0 {
-                escaped.next();
-            }
-            Some(byte)
-        })
-        .collect()
+        unescape(&self.key[TABLE_PREFIX..self.cell_end - 2]).into()
     }
 
     /// The entry, unless it is so long that only its row holds it.

@@ -1,6 +1,7 @@
 //! Sexton's rules and protocol. Nothing here touches a file, a socket or the system clock: a host
 //! gives a [`Replica`] its storage, its inputs and the time, and carries out the effects.
 
+pub mod bondy;
 pub mod copy;
 pub mod crdt;
 pub mod event;

@@ -1,6 +1,7 @@
 //! The boundary with the BEAM: terms in, terms out, and which scheduler does what.
 
 mod atoms;
+mod bondy;
 mod clock;
 mod database;
 mod engine;

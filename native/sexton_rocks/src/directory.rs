@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 /// An empty file that marks the directory as ours.
 const MARKER: &str = "SEXTON";
+/// Marks a Bondy projection instead, which no call for databases will then touch.
+const PROJECTION_MARKER: &str = "SEXTON_PROJECTION";
 
 fn io(dir: &Path) -> impl Fn(std::io::Error) -> Error {
     move |cause| Error::Storage(format!("{}: {cause}", dir.display()))
@@ -31,6 +33,19 @@ pub fn claim(dir: &Path, lock: fn(&File) -> std::result::Result<(), TryLockError
 }
 
 pub fn prepare(dir: &Path) -> Result<PathBuf> {
+    prepare_as(dir, MARKER)
+}
+
+/// Starting empty among another engine's files would pass for the loss of every cell.
+pub fn prepare_projection(dir: &Path) -> Result<PathBuf> {
+    let mut names = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    if !dir.join(PROJECTION_MARKER).exists() && names.any(|name| name != "lost+found") {
+        return Err(Error::NotADatabase);
+    }
+    prepare_as(dir, PROJECTION_MARKER)
+}
+
+fn prepare_as(dir: &Path, marker: &str) -> Result<PathBuf> {
     fs::create_dir_all(dir).map_err(io(dir))?;
     let names: Vec<_> = fs::read_dir(dir).map_err(io(dir))?.flatten().map(|entry| entry.path()).collect();
     let is_rocks_file = |path: &PathBuf| {
@@ -39,16 +54,16 @@ pub fn prepare(dir: &Path) -> Result<PathBuf> {
         numbered && path.extension().is_some_and(|extension| extension == "sst" || extension == "log")
     };
     let (has_data, has_current) = (names.iter().any(is_rocks_file), dir.join("CURRENT").exists());
-    if !dir.join(MARKER).exists() {
+    if !dir.join(marker).exists() {
         if has_data || has_current {
             return Err(Error::NotADatabase);
         }
-        File::create(dir.join(MARKER)).map_err(io(dir))?;
+        File::create(dir.join(marker)).map_err(io(dir))?;
     } else if has_data && !has_current {
         // RocksDB would start afresh, and delete the files that it no longer knows.
         return Err(Error::Corrupt(format!("{} is missing", dir.join("CURRENT").display())));
     }
-    existing(dir)
+    dir.canonicalize().map_err(io(dir))
 }
 
 /// Opens a directory that is to receive a copy.

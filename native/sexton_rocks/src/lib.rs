@@ -40,25 +40,33 @@ pub struct Rocks {
     db: Arc<DB>,
     /// `None` when read-only.
     janitor: Option<Janitor>,
-    _claim: File,
+    _claim: Option<File>,
 }
 
 impl Rocks {
     /// Opens the directory, and creates it if it is missing.
     pub fn open(dir: &Path, tuning: Tuning) -> Result<Self> {
         let dir = directory::prepare(dir)?;
-        let _claim = directory::claim(&dir, File::try_lock_shared)?;
+        Self::open_prepared(&dir, tuning, Some(directory::claim(&dir, File::try_lock_shared)?))
+    }
+
+    /// The same, for Bondy's cells. RocksDB's lock is enough, since they are never opened read-only.
+    pub fn open_projection(dir: &Path, tuning: Tuning) -> Result<Self> {
+        Self::open_prepared(&directory::prepare_projection(dir)?, tuning, None)
+    }
+
+    fn open_prepared(dir: &Path, tuning: Tuning, _claim: Option<File>) -> Result<Self> {
         let options = tuning.database();
         // A newer release may have added families. They are opened so that its format can be named.
-        let known = DB::list_cf(&options, &dir).unwrap_or_default();
-        let db = Arc::new(DB::open_cf_descriptors(&options, &dir, tuning.families(known)).map_err(fault)?);
+        let known = DB::list_cf(&options, dir).unwrap_or_default();
+        let db = Arc::new(DB::open_cf_descriptors(&options, dir, tuning.families(known)).map_err(fault)?);
         Ok(Self { janitor: Some(Janitor::start(db.clone())?), db, _claim })
     }
 
     /// Changes no file.
     pub fn open_read_only(dir: &Path, tuning: Tuning) -> Result<Self> {
         let dir = directory::existing(dir)?;
-        let _claim = directory::claim(&dir, File::try_lock_shared)?;
+        let _claim = Some(directory::claim(&dir, File::try_lock_shared)?);
         let db =
             DB::open_cf_descriptors_read_only(&tuning.database(), &dir, tuning.families(Vec::new()), false);
         Ok(Self { db: Arc::new(db.map_err(fault)?), janitor: None, _claim })
