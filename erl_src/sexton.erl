@@ -10,7 +10,7 @@
 -export([apply_batch/4, apply_batch/5, apply_batch_async/4, apply_batch_async/5]).
 -export([map_update/4, map_update/5, counter_inc/4, counter_inc/5, reconcile/4, reconcile/5, tick/1]).
 -export([read/3, read/4, range/4, range/5, range_all/5, list/2, fold/6, fold/7, fold_all/3, fold_all/4, unfold_key/1]).
--export([subscribe/1, unsubscribe/1]).
+-export([shard_count/1, shard_for/3, subscribe/1, unsubscribe/1]).
 -export([await_ready/2, join/2, join/3, leave/2, members/1, sync/1]).
 -export([stability_point/1, reclaim/1, compact/1, retire/1]).
 -export([status/1, why/1, why/3, explain/1, explain/3, format_error/1]).
@@ -303,6 +303,16 @@ unfold_key(Folded) ->
         [Realm, Key] -> {Realm, Key};
         _ -> sexton_error:badarg("not a key from sexton:fold_all/4")
     end.
+
+%% @doc Always 1, since a database is one shard. For programs written against `bondy_db'.
+-spec shard_count(table()) -> 1 | error().
+shard_count(Table) -> sexton_data:with_table(Table, fun(_) -> 1 end).
+
+%% @doc Always 0. For programs written against `bondy_db'.
+-spec shard_for(table(), realm(), key()) -> 0 | error().
+shard_for(Table, Realm, Key) ->
+    sexton_error:check_cell(Realm, Key),
+    sexton_data:with_table(Table, fun(_) -> 0 end).
 
 %% @doc Sends the caller `{sexton, Ref, Change}' for each change to the table, or `{sexton, Ref, reset}'
 %% where changes were skipped.

@@ -2,8 +2,8 @@
 -module(sexton_feed).
 -behaviour(gen_server).
 
--export([start_link/1, subscribe/1, unsubscribe/1]).
--export([init/1, handle_call/3, handle_cast/2, handle_info/2]).
+-export([create/0, start_link/1, subscribe/1, unsubscribe/1]).
+-export([init/1, handle_call/3, handle_cast/2, handle_info/2, terminate/2]).
 -export_type([subscription/0]).
 
 -include("sexton.hrl").
@@ -19,15 +19,23 @@
 -record(subscriber, {
     pid :: pid(),
     table :: binary(),
+    monitor :: reference(),
     unread_bytes = 0 :: non_neg_integer(),
     %% It has missed changes, and is owed a reset after the last of those.
     behind = false :: boolean()
 }).
 
 -record(state, {
+    name :: atom(),
     native :: sexton_nif:database(),
     subscribers = #{} :: #{subscription() => #subscriber{}}
 }).
+
+%% Subscriptions are also kept here, as `{Subscription, DbName, Native, Pid, Table}', to outlive a crash.
+-spec create() -> ok.
+create() ->
+    ?MODULE = ets:new(?MODULE, [named_table, public]),
+    ok.
 
 -spec start_link(sexton_registry:db()) -> gen_server:start_ret().
 start_link(#sexton_db{name = Name} = Db) ->
@@ -50,22 +58,29 @@ subscribe(#sexton_table{db = Name, native = Native, id = Id}) ->
 %% Nothing more arrives once this has returned.
 -spec unsubscribe(subscription()) -> ok.
 unsubscribe(Subscription) ->
-    lists:foreach(
-        fun(#sexton_db{name = Name}) ->
-            catch gen_server:call(sexton_registry:process(Name, feed), {unsubscribe, Subscription}, infinity)
-        end,
-        sexton_registry:all()
-    ).
+    try
+        [{_, Name, _, _, _}] = ets:take(?MODULE, Subscription),
+        gen_server:call(sexton_registry:process(Name, feed), {unsubscribe, Subscription}, infinity)
+    catch
+        _:_AlreadyEnded -> ok
+    end.
 
 -spec init(sexton_registry:db()) -> {ok, #state{}}.
-init(#sexton_db{native = Native}) ->
+init(#sexton_db{name = Name, native = Native}) ->
+    process_flag(trap_exit, true),
     ok = sexton_nif:attach(Native, feed),
-    {ok, watch(#state{native = Native})}.
+    Kept = ets:match(?MODULE, {'$1', Name, Native, '$2', '$3'}),
+    Subscribers = maps:from_list([{Ref, reset(Ref, subscriber(Ref, Pid, Table))} || [Ref, Pid, Table] <- Kept]),
+    {ok, watch(#state{name = Name, native = Native, subscribers = Subscribers})}.
+
+subscriber(Subscription, Pid, Table) ->
+    #subscriber{pid = Pid, table = Table, monitor = monitor(process, Pid, [{tag, {down, Subscription}}])}.
 
 -spec handle_call(term(), gen_server:from(), #state{}) -> {reply, term(), #state{}}.
-handle_call({subscribe, Native, Table}, {Pid, _}, #state{native = Native, subscribers = All} = State) ->
-    Subscription = monitor(process, Pid),
-    {reply, {ok, Subscription}, watch(State#state{subscribers = All#{Subscription => #subscriber{pid = Pid, table = Table}}})};
+handle_call({subscribe, Native, Table}, {Pid, _}, #state{name = Name, native = Native, subscribers = All} = State) ->
+    Ref = make_ref(),
+    true = ets:insert(?MODULE, {Ref, Name, Native, Pid, Table}),
+    {reply, {ok, Ref}, watch(State#state{subscribers = All#{Ref => subscriber(Ref, Pid, Table)}})};
 handle_call({unsubscribe, Subscription}, _From, State) ->
     {reply, ok, forget(Subscription, State)};
 handle_call(_ForAnEarlierOpening, _From, State) ->
@@ -88,10 +103,16 @@ handle_info(reset, State) ->
     {noreply, each(fun(Ref, One) -> reset(Ref, One) end, State)};
 handle_info({recheck, Ref}, #state{subscribers = All} = State) when is_map_key(Ref, All) ->
     {noreply, State#state{subscribers = All#{Ref := recheck(Ref, map_get(Ref, All))}}};
-handle_info({'DOWN', Subscription, _, _, _}, State) ->
+handle_info({{down, Subscription}, _, _, _, _}, State) ->
     {noreply, forget(Subscription, State)};
 handle_info(_Other, State) ->
     {noreply, State}.
+
+-spec terminate(term(), #state{}) -> ok.
+terminate(shutdown, #state{subscribers = All}) ->
+    lists:foreach(fun(Ref) -> catch ets:delete(?MODULE, Ref) end, maps:keys(All));
+terminate(_Crash, _State) ->
+    ok.
 
 each(Fun, #state{subscribers = All} = State) ->
     State#state{subscribers = maps:map(Fun, All)}.
@@ -133,7 +154,8 @@ unread(Pid) ->
     end.
 
 forget(Subscription, #state{subscribers = All} = State) when is_map_key(Subscription, All) ->
-    demonitor(Subscription, [flush]),
+    demonitor((map_get(Subscription, All))#subscriber.monitor, [flush]),
+    true = ets:delete(?MODULE, Subscription),
     watch(State#state{subscribers = maps:remove(Subscription, All)});
 forget(_Subscription, State) ->
     State.

@@ -37,7 +37,13 @@ database(Given) ->
         compression => lz4
     },
     Known = [dir, member_name, cluster | ?TABLE] ++ maps:keys(Defaults),
-    attempt(fun() -> consistent(named(maps:merge(Defaults, checked(Given, Known)))) end).
+    attempt(fun() -> consistent(named(maps:merge(Defaults, placed(checked(Given, Known))))) end).
+
+%% A `bondy_db' caller says where its data lives through the topology.
+placed(#{topology_opts := #{dir := Dir}} = Options) when not is_map_key(dir, Options) -> Options#{dir => value(dir, Dir)};
+placed(#{topology := bondy_db_topology_memory} = Options) when not is_map_key(dir, Options) ->
+    maps:merge(#{storage => memory}, Options);
+placed(Options) -> Options.
 
 named(#{transport := Kind} = Options) ->
     require(Kind =:= disterl orelse code:ensure_loaded(partisan) =:= {module, partisan}, {bad_option, transport, Kind}),
@@ -81,8 +87,10 @@ table(Given, Database) ->
 
 crdt(Given, Database) ->
     Table = checked(Given, ?TABLE),
-    Named = [Crdt || Options <- [Table, Database], Key <- [crdt, crdt_module, fold_module], #{Key := Crdt} <- [Options]],
-    hd(Named ++ [lww_register]).
+    %% As in `bondy_db', `fold_module' may be filler beside a `crdt_module' given at either level.
+    Order = [{Table, crdt}, {Table, crdt_module}, {Database, crdt_module}, {Table, fold_module}, {Database, crdt},
+        {Database, fold_module}],
+    hd([Crdt || {Options, Key} <- Order, Crdt <- [maps:get(Key, Options, undefined)], Crdt =/= undefined] ++ [lww_register]).
 
 -spec call(sexton:options(), #{atom() => term()}) -> {ok, #{atom() => term()}} | {error, term()}.
 call(Given, Defaults) ->
@@ -123,9 +131,11 @@ checked(Given, Known) ->
      || {Key, Value} <- pairs(Given)
     ]).
 
+value(crdt_module, undefined) ->
+    undefined;
 value(Key, Module) when Key =:= crdt; Key =:= crdt_module; Key =:= fold_module ->
     Text = if is_atom(Module) -> atom_to_list(Module); true -> "" end,
-    Name = case string:prefix(Text, "bondy_oplog_crdt_") of nomatch -> Text; Rest -> Rest end,
+    Name = re:replace(Text, "^bondy_oplog_(crdt|fold)_", "", [unicode, {return, list}]),
     [require(Name =/= atom_to_list(Kind), {unsupported, Kind}) || Kind <- [struct, owned_reading]],
     case [Crdt || Crdt <- ?CRDTS, atom_to_list(Crdt) =:= Name] of
         [Crdt] -> Crdt;

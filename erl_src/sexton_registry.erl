@@ -1,7 +1,7 @@
 %% @private From names to handles and processes.
 -module(sexton_registry).
 
--export([create/0, exists/0, add/1, remove/1, find/1, all/0, process/2, db/1, table/1]).
+-export([create/0, exists/0, add/1, remove/1, find/1, process/2, db/1, table/1]).
 -export_type([db/0, table/0]).
 
 -include("sexton.hrl").
@@ -9,7 +9,7 @@
 -type db() :: #sexton_db{}.
 -type table() :: #sexton_table{}.
 
-%% Not `persistent_term': OTP 25 can free an erased term while a dirty NIF is still using it.
+%% Not `persistent_term': on OTP 25.2, erasing a handle that a dirty NIF is using corrupts the heap.
 -spec create() -> ok.
 create() ->
     ?MODULE = ets:new(?MODULE, [named_table, public, {keypos, #sexton_db.name}, {read_concurrency, true}]),
@@ -35,10 +35,6 @@ find(Name) ->
         [Db] -> Db;
         _ -> {error, closed}
     end.
-
--spec all() -> [db()].
-all() ->
-    [Db || exists(), Db <- ets:tab2list(?MODULE)].
 
 %% The same on every node, so that members can address each other. A name too long for an atom is hashed.
 -spec process(atom(), sup | applier | sync | feed) -> atom().

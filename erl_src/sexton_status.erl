@@ -31,34 +31,24 @@ with_atom(_Key, Other) -> Other.
 
 -spec strays(sexton_registry:db()) -> [sexton:stray()] | {error, term()}.
 strays(Db) ->
-    case fold_strays(Db, undefined, fun(Page, Pages) -> {ok, [[stray(Stray) || Stray <- Page] | Pages]} end, []) of
-        {ok, Pages} -> lists:append(lists:reverse(Pages));
-        Error -> Error
-    end.
+    collect(Db, undefined, fun stray/1, []).
 
 stray({Id, Table, Hlc, {{_, Crdt}, Realm, Key, Op}}) ->
     #{id => Id, table => sexton_names:atom(Table), realm => Realm, key => Key, op => sexton_op:from_native(Crdt, Op), hlc => Hlc}.
 
-fold_strays(#sexton_db{native = Native} = Db, After, Fun, Acc) ->
+collect(#sexton_db{native = Native} = Db, After, Shape, Pages) ->
     case sexton_call:request(Native, {strays, After}, infinity) of
-        {ok, []} ->
-            {ok, Acc};
-        {ok, Page} ->
-            case Fun(Page, Acc) of
-                {ok, Next} -> fold_strays(Db, element(1, lists:last(Page)), Fun, Next);
-                Error -> Error
-            end;
-        Error ->
-            Error
+        {ok, []} -> lists:append(lists:reverse(Pages));
+        {ok, Page} -> collect(Db, element(1, lists:last(Page)), Shape, [lists:map(Shape, Page) | Pages]);
+        Error -> Error
     end.
 
 -spec settle_strays(sexton_registry:db(), adopt_strays | discard_strays, [binary()] | all) -> ok | {error, term()}.
 settle_strays(Db, How, all) ->
     %% Oldest first, so that of two strays for one key the newer is adopted last.
-    Collect = fun(Page, Ids) -> {ok, [{Hlc, Id} || {Id, _, Hlc, _} <- Page] ++ Ids} end,
-    case fold_strays(Db, undefined, Collect, []) of
-        {ok, Ids} -> settle_strays(Db, How, [Id || {_, Id} <- lists:sort(Ids)]);
-        Error -> Error
+    case collect(Db, undefined, fun({Id, _, Hlc, _}) -> {Hlc, Id} end, []) of
+        {error, _} = Error -> Error;
+        Ids -> settle_strays(Db, How, [Id || {_, Id} <- lists:sort(Ids)])
     end;
 settle_strays(#sexton_db{native = Native}, How, Ids) when length(Ids) >= 0 ->
     case lists:all(fun(Id) -> is_binary(Id) andalso byte_size(Id) < 64 end, Ids) of

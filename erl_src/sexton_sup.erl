@@ -27,6 +27,7 @@ start_database(Name, Options) ->
 -spec init([]) -> {ok, {supervisor:sup_flags(), [supervisor:child_spec()]}}.
 init([]) ->
     ok = sexton_registry:create(),
+    ok = sexton_feed:create(),
     Database = #{
         id => database, start => {sexton_db_sup, start_link, []}, restart => transient, type => supervisor
     },

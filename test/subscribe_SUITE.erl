@@ -178,3 +178,11 @@ until_marker(Ref) ->
         #{realm := <<"marker">>} -> [];
         Message -> [Message | until_marker(Ref)]
     end.
+
+subscriptions_outlive_the_feed(Config) ->
+    T = table(Config, ?LWW),
+    {ok, Ref} = sexton:subscribe(T),
+    exit(whereis(sexton_registry:process(map_get(db_name, sexton:info(T)), feed)), kill),
+    ?assertEqual([], until_reset(Ref)),
+    ok = sexton:put(T, ?R, key(1), 1),
+    ?assertEqual([key(1)], [Key || #{key := Key} <- drain(T, Ref)]).

@@ -4,7 +4,8 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
 
 /// A larger row would take too long to copy on a normal scheduler.
 const LARGEST_ROW: usize = 128 << 10;
@@ -105,14 +106,15 @@ impl Cache {
         commit: impl FnOnce() -> Result<(), E>,
     ) -> Result<(), E> {
         let rows: Vec<_> = rows.map(|(key, row)| (self.hasher.hash_one(key), key, row)).collect();
-        rows.iter().for_each(|&(hash, ..)| self.flag(hash).store(true, SeqCst));
+        rows.iter().for_each(|&(hash, ..)| self.flag(hash).store(true, Release));
+        fence(SeqCst);
         let result = commit();
         for &(hash, key, row) in &rows {
             let mut shard = self.shard(hash).lock();
             shard.version += 1;
             self.replace(&mut shard, hash, key, row.filter(|_| result.is_ok()));
         }
-        rows.iter().for_each(|&(hash, ..)| self.flag(hash).store(false, SeqCst));
+        rows.iter().for_each(|&(hash, ..)| self.flag(hash).store(false, Release));
         result
     }
 

@@ -101,7 +101,7 @@ impl Cells {
         slots: usize,
     ) -> Self {
         let slots = slots.next_power_of_two();
-        let buried = Filter(vec![if tombstones == 0 { 0 } else { u64::MAX }; slots * 2]);
+        let buried = Filter(vec![if tombstones == 0 { 0 } else { u64::MAX }; slots * 8]);
         let newest = vec![clock; slots];
         Self { storage, batch: Batch::default(), generation, tombstones, buried, surviving: None, newest }
     }

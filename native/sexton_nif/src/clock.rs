@@ -1,19 +1,20 @@
 //! The system's clocks, and `sexton_hlc`.
 
+use rustix::time::{ClockId, clock_gettime};
 use rustler::{Resource, ResourceArc};
 use sexton_core::Now;
 use sexton_core::hlc::{Clock, Hlc};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 static SHIFT_MILLIS: AtomicI64 = AtomicI64::new(0);
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub fn wall_millis() -> u64 {
-    let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    (unix.as_secs() * 1000 + u64::from(unix.subsec_millis()))
-        .saturating_add_signed(SHIFT_MILLIS.load(Relaxed))
+    // Quicker than `SystemTime`, which matters in a call that does little else.
+    let unix = clock_gettime(ClockId::Realtime);
+    (unix.tv_sec * 1000 + unix.tv_nsec / 1_000_000).saturating_add(SHIFT_MILLIS.load(Relaxed)).max(0) as u64
 }
 
 pub fn now() -> Now {

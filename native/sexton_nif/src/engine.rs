@@ -1,5 +1,6 @@
 //! Runs a replica: opens its storage, gives it turns, carries out its effects, and survives its faults.
 
+use crate::linger::Linger;
 use crate::mailbox::{Caller, Item, Mailbox, Role};
 use crate::terms::{self, binary};
 use crate::{atoms, clock, replies};
@@ -35,6 +36,7 @@ pub struct Engine {
     /// Answers that a killed applier could not send. The next one sends them.
     unsent: Vec<(Caller, Result<Reply>)>,
     reset_due: bool,
+    pub linger: Linger,
 }
 
 pub fn release(backlog: &AtomicUsize, bytes: usize) {
@@ -64,6 +66,7 @@ impl Engine {
             watched,
             unsent,
             reset_due: false,
+            linger: Linger::default(),
         };
         engine.start(engine.config.read_only)?;
         Ok(engine)

@@ -6,6 +6,7 @@ mod clock;
 mod database;
 mod engine;
 mod files;
+mod linger;
 mod mailbox;
 mod reads;
 mod replies;

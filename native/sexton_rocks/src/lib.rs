@@ -111,7 +111,7 @@ impl Rows for Rocks {
 
 impl Storage for Rocks {
     fn write(&self, batch: &Batch, sync: bool) -> Result<()> {
-        let mut rows = WriteBatch::default();
+        let mut rows = WriteBatch::with_capacity_bytes(batch.bytes());
         for space in Space::ALL {
             let (family, changes) = (family(&self.db, space), batch.changes(space));
             for span in &changes.cleared {

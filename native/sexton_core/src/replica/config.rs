@@ -33,7 +33,7 @@ pub struct Sizes {
 
 impl Default for Sizes {
     fn default() -> Self {
-        Self { frame_bytes: 256 << 10, sweep_rows: 8192, hint_slots: 1 << 16 }
+        Self { frame_bytes: 256 << 10, sweep_rows: 8192, hint_slots: 1 << 14 }
     }
 }
 

@@ -63,6 +63,7 @@ impl Replica {
             && !self.records.ledger.fence.covers(&fence)
         {
             self.records.ledger.edit().fence.join(&fence);
+            self.sync_due |= self.is_urgent();
             self.changed();
         }
     }

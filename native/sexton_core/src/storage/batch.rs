@@ -50,6 +50,12 @@ impl Batch {
         self.spaces.iter().all(|changes| changes.rows.is_empty() && changes.cleared.is_empty())
     }
 
+    /// About the size of the rows, encoded.
+    pub fn bytes(&self) -> usize {
+        let rows = self.spaces.iter().flat_map(|changes| &changes.rows);
+        rows.map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len) + 12).sum()
+    }
+
     pub fn put(&mut self, space: Space, key: Vec<u8>, value: Vec<u8>) {
         self.set(space, key, Some(value));
     }
