@@ -13,11 +13,12 @@ tools:
 
 test: all
 	cargo test --locked --package sexton_core --package sexton_sim
+	$(CARGO) test --locked --package sexton_rocks
 	rebar3 ct --dir test
 
 lint: all
 	cargo fmt --all --check
-	$(CARGO) clippy --locked --package sexton_nif --package sexton_rocks --package sexton_core -- --deny warnings
+	$(CARGO) clippy --locked --package sexton_nif --package sexton_rocks --package sexton_core --all-targets -- --deny warnings
 	cargo clippy --locked --package sexton_core --package sexton_sim --all-targets -- --deny warnings
 	rebar3 as lint do compile, xref
 	rebar3 as test do compile, xref
@@ -48,6 +49,11 @@ BENCH_DIR ?= _build/bench
 bench: all
 	@$(call compile,$(BENCH_DIR),test/bondy_frames.erl test/bench/*.erl)
 	@ROWS=$(ROWS) TRIALS=$(TRIALS) ONLY="$(ONLY)" BENCH_DIR=$(abspath $(BENCH_DIR)) $(call run,$(BENCH_DIR),bench)
+
+SEEDS ?= 100000
+
+sim:
+	cargo run --locked --release --package sexton_sim -- 0 $(SEEDS)
 
 clean:
 	rm -rf _build target priv

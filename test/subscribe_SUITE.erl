@@ -19,6 +19,7 @@ all() ->
         only_later_changes_to_the_table_are_sent,
         unsubscribe_ends_one_subscription,
         subscriptions_outlive_the_applier,
+        subscriptions_outlive_the_feed,
         a_slow_subscriber_is_reset,
         unread_large_values_are_bounded,
         a_dead_subscriber_is_forgotten

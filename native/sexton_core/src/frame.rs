@@ -3,7 +3,7 @@
 use crate::event::Departure;
 use crate::ids::GroupId;
 use crate::ledger::Report;
-use crate::{Dot, Epoch, Frontier, Name, Origin, codec};
+use crate::{Dot, Epoch, Frontier, Merge, Name, Origin, codec};
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 
@@ -115,11 +115,12 @@ pub(crate) enum Message<'a> {
     Inquire {
         name: Name,
         writes: Frontier,
-        deliberate: bool,
+        merge: Merge,
     },
+    /// `asked` is the inquirer's epoch and terms, since an answer on other terms says nothing.
     Verdict {
         name: Name,
-        inquirer: Epoch,
+        asked: (Epoch, Merge),
         covered: bool,
         member: bool,
     },

@@ -79,6 +79,7 @@ pub fn destroy(dir: &Path) -> Result<()> {
     let dir = existing(dir)?;
     let _alone = claim(&dir, File::try_lock)?;
     rocksdb::DB::destroy(&rocksdb::Options::default(), &dir).map_err(fault)?;
+    _ = fs::remove_file(dir.join(crate::journal::FILE));
     fs::remove_file(dir.join(MARKER)).map_err(io(&dir))?;
     fs::remove_dir(&dir).or_else(|cause| match cause.kind() {
         std::io::ErrorKind::DirectoryNotEmpty | std::io::ErrorKind::ResourceBusy => Ok(()),

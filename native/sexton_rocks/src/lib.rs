@@ -2,13 +2,16 @@
 
 mod directory;
 mod janitor;
+mod journal;
 mod tuning;
 
 pub use directory::{create, destroy};
 pub use tuning::Tuning;
 
 use janitor::Janitor;
-use rocksdb::{ColumnFamily, DB, ErrorKind, ReadOptions, Snapshot, WriteBatch, WriteOptions};
+use journal::Journal;
+use parking_lot::Mutex;
+use rocksdb::{ColumnFamily, DB, ErrorKind, ReadOptions, Snapshot, WriteBatch};
 use sexton_core::storage::{Batch, Rows, Space, Storage, Visit};
 use sexton_core::{Error, Result};
 use std::fs::File;
@@ -40,6 +43,7 @@ pub struct Rocks {
     db: Arc<DB>,
     /// `None` when read-only.
     janitor: Option<Janitor>,
+    journal: Mutex<Journal>,
     _claim: Option<File>,
 }
 
@@ -60,7 +64,8 @@ impl Rocks {
         // A newer release may have added families. They are opened so that its format can be named.
         let known = DB::list_cf(&options, dir).unwrap_or_default();
         let db = Arc::new(DB::open_cf_descriptors(&options, dir, tuning.families(known)).map_err(fault)?);
-        Ok(Self { janitor: Some(Janitor::start(db.clone())?), db, _claim })
+        journal::replay(&db)?;
+        Ok(Self { janitor: Some(Janitor::start(db.clone())?), db, journal: Mutex::default(), _claim })
     }
 
     /// Changes no file.
@@ -69,7 +74,9 @@ impl Rocks {
         let _claim = Some(directory::claim(&dir, File::try_lock_shared)?);
         let db =
             DB::open_cf_descriptors_read_only(&tuning.database(), &dir, tuning.families(Vec::new()), false);
-        Ok(Self { db: Arc::new(db.map_err(fault)?), janitor: None, _claim })
+        let db = Arc::new(db.map_err(fault)?);
+        journal::check_replayed(&db)?;
+        Ok(Self { db, janitor: None, journal: Mutex::default(), _claim })
     }
 }
 
@@ -77,6 +84,7 @@ impl Drop for Rocks {
     fn drop(&mut self) {
         if let Some(janitor) = self.janitor.take() {
             // With nothing to replay, the next open is quick. If this fails the log still has it all.
+            _ = journal::discard(&self.db);
             janitor::flush(&self.db);
             self.db.cancel_all_background_work(false);
             janitor.stop();
@@ -124,12 +132,7 @@ impl Storage for Rocks {
                 }
             }
         }
-        if rows.is_empty() {
-            return if sync { self.db.flush_wal(true).map_err(fault) } else { Ok(()) };
-        }
-        let mut options = WriteOptions::default();
-        options.set_sync(sync);
-        self.db.write_opt(rows, &options).map_err(fault)?;
+        self.journal.lock().write(&self.db, rows, sync)?;
         self.janitor.iter().for_each(|janitor| janitor.note(batch));
         Ok(())
     }

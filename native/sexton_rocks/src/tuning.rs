@@ -25,6 +25,8 @@ impl Tuning {
         options.set_db_write_buffer_size(self.write_buffers());
         options.set_max_total_wal_size(self.write_buffers() as u64 * 2);
         options.set_max_background_jobs(2);
+        // Large files reach the disk bit by bit, so that a commit's sync never queues behind one.
+        options.set_bytes_per_sync(1 << 20);
         options.set_max_file_opening_threads(1);
         // The applier is the only writer.
         options.set_allow_concurrent_memtable_write(false);

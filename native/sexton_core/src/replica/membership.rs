@@ -5,7 +5,7 @@ use super::{Replica, api::*};
 use crate::event::{Action, Departure};
 use crate::frame::{Message, Refusal, Sender};
 use crate::records::Phase;
-use crate::{Address, Error, Frontier, Name, Origin, Result, State};
+use crate::{Address, Error, Frontier, Name, Origin, Result};
 use std::collections::BTreeMap;
 
 /// A doubt or a divergence lapses after this long, unless its cause comes up again.
@@ -236,7 +236,7 @@ impl Replica {
 
     pub(super) fn inquire(&mut self, address: Address, merge: Merge) {
         let (name, writes) = (self.name().clone(), self.writes_to_cover(merge));
-        self.send(address, &Message::Inquire { name, writes, deliberate: merge != Merge::Unasked });
+        self.send(address, &Message::Inquire { name, writes, merge });
     }
 
     pub(super) fn hear_inquiry(
@@ -245,8 +245,9 @@ impl Replica {
         sender: Sender,
         name: Name,
         writes: &Frontier,
-        deliberate: bool,
+        merge: Merge,
     ) {
+        let deliberate = merge != Merge::Unasked;
         let (roster, same_group) = (&self.records.roster, sender.group == self.identity.group);
         let removed = same_group && roster.departure(sender.origin) == Some(Departure::Removed);
         if self.config.cluster == Some(false) {
@@ -273,7 +274,7 @@ impl Replica {
         }
         self.send(
             from,
-            &Message::Verdict { name: self.name().clone(), inquirer: sender.epoch, covered, member },
+            &Message::Verdict { name: self.name().clone(), asked: (sender.epoch, merge), covered, member },
         );
     }
 
@@ -282,10 +283,11 @@ impl Replica {
         from: Address,
         sender: Sender,
         name: Name,
+        merge: Merge,
         covered: bool,
         member: bool,
     ) {
-        if let Some(merge) = self.asked_to_join(&from) {
+        if self.asked_to_join(&from) == Some(merge) {
             let is_fellow = member
                 && self.is_seated()
                 && self.records.roster.is_member(sender.origin)
@@ -304,7 +306,7 @@ impl Replica {
             if !is_under_way {
                 self.begin_bootstrap(Some(from.clone()), sender.group, merge);
             }
-        } else if self.doubts.raised.remove(&from).is_some() {
+        } else if merge == Merge::Unasked && self.doubts.raised.remove(&from).is_some() {
             if !covered {
                 self.reached("history that the group lacks");
                 self.doubts.refuse(name, self.now);
@@ -312,7 +314,7 @@ impl Replica {
                 self.begin_bootstrap(Some(from.clone()), sender.group, Merge::Unasked);
             }
         }
-        if covered && self.state() == State::Bootstrapping {
+        if covered && matches!(&self.identity.phase, Phase::Joining(quest) if quest.merge == merge) {
             self.choose_sponsor(from, sender.group);
         }
     }

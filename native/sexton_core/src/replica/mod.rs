@@ -185,11 +185,9 @@ impl Replica {
             Message::RunSlice { first, slice } => self.hear_run_slice(&from, sender, first, &slice),
             Message::Refused { origin, why } => self.hear_refusal(from, sender, origin, why),
             Message::Resign { applied } => self.hear_resignation(from, sender, &applied),
-            Message::Inquire { name, writes, deliberate } => {
-                self.hear_inquiry(from, sender, name, &writes, deliberate)
-            }
-            Message::Verdict { name, inquirer, covered, member } if inquirer == self.epoch => {
-                self.hear_verdict(from, sender, name, covered, member);
+            Message::Inquire { name, writes, merge } => self.hear_inquiry(from, sender, name, &writes, merge),
+            Message::Verdict { name, asked: (epoch, merge), covered, member } if epoch == self.epoch => {
+                self.hear_verdict(from, sender, name, merge, covered, member);
             }
             Message::Verdict { .. } => {}
             Message::Seat { attempt, name, former, writes } => {
