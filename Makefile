@@ -47,7 +47,7 @@ BENCH_DIR ?= _build/bench
 
 # ONLY=read,open chooses suites or cases.
 bench: all
-	@$(call compile,$(BENCH_DIR),test/bondy_frames.erl test/bench/*.erl)
+	@$(call compile,$(BENCH_DIR),test/bondy_frames.erl test/quorum_model.erl test/bench/*.erl)
 	@ROWS=$(ROWS) TRIALS=$(TRIALS) ONLY="$(ONLY)" BENCH_DIR=$(abspath $(BENCH_DIR)) $(call run,$(BENCH_DIR),bench)
 
 SEEDS ?= 100000

@@ -6,6 +6,7 @@
 -export([write/5, write_heavy/5, request/3, abandon/2, take_error/1]).
 -export([deliver/3, timer/2, connected/2, watch/2, open_changes/3]).
 -export([read_cached/4, read/4, page/6, tick/1, table/2, tables/1, disk_bytes/1]).
+-export([quorum_plan/1, quorum_recovery/2, quorum_apply/2]).
 -export([backup/2, restore/2, destroy/1]).
 -export([shift_clock/1, count_atom/0, hlc_new/1, hlc_now/1, hlc_update/2, hlc_peek/1]).
 -export([projection_open/4, projection_close/1, projection_info/1, projection_get_cached/3, projection_get/3]).
@@ -110,6 +111,15 @@ tables(_) -> ?NIF.
 
 -spec disk_bytes(database()) -> non_neg_integer().
 disk_bytes(_) -> ?NIF.
+
+-spec quorum_plan(term()) -> {ok, sexton_quorum:plan()} | error().
+quorum_plan(_) -> ?NIF.
+
+-spec quorum_recovery(term(), term()) -> {ok, sexton_quorum:recovery()} | error().
+quorum_recovery(_, _) -> ?NIF.
+
+-spec quorum_apply(term(), term()) -> {ok, sexton_quorum:cluster()} | error().
+quorum_apply(_, _) -> ?NIF.
 
 -spec backup(database(), binary()) -> ok | error().
 backup(_, _) -> ?NIF.

@@ -7,6 +7,7 @@ pub mod crdt;
 pub mod event;
 pub mod frame;
 pub mod hlc;
+pub mod quorum;
 pub mod storage;
 
 mod cache;

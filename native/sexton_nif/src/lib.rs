@@ -8,6 +8,7 @@ mod engine;
 mod files;
 mod linger;
 mod mailbox;
+mod quorum;
 mod reads;
 mod replies;
 mod requests;
