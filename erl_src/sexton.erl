@@ -242,7 +242,7 @@ reconcile(Table, Realm, Key, Value) -> reconcile(Table, Realm, Key, Value, #{}).
 -spec reconcile(table(), realm(), key(), term(), options()) -> ok | error().
 reconcile(Table, Realm, Key, Value, Options) ->
     case read(Table, Realm, Key) of
-        {ok, {Value, _}} -> apply_many([], Options);
+        {ok, {Value, _}} -> apply_batch(Table, Realm, Key, [], Options);
         {error, Reason} when Reason =/= not_found -> {error, Reason};
         _ -> put(Table, Realm, Key, Value, Options)
     end.

@@ -11,8 +11,9 @@
 
 -record(state, {
     db :: sexton_registry:db(),
-    %% The wait before the latest attempt to reopen, while the database is failed.
-    backoff = none :: pos_integer() | none
+    failed = false :: boolean(),
+    %% The wait before the latest attempt to reopen, and when that attempt was due.
+    backoff = none :: {pos_integer(), integer()} | none
 }).
 
 -spec start_link(sexton_registry:db()) -> gen_server:start_ret().
@@ -35,28 +36,35 @@ handle_cast(_Request, State) ->
     {noreply, State, 0}.
 
 -spec handle_info(term(), #state{}) -> {noreply, #state{}, timeout()}.
-handle_info(reopen, #state{db = #sexton_db{native = Native} = Db, backoff = Backoff} = State) ->
+handle_info(reopen, #state{db = #sexton_db{native = Native} = Db} = State) ->
     case sexton_nif:recover(Native) of
         ok ->
             sexton_events:recovered(Db),
-            {noreply, State#state{backoff = none}, 0};
+            {noreply, State#state{failed = false}, 0};
         {error, _} ->
-            {noreply, reopen_after(min(2 * Backoff, ?LONGEST_BACKOFF), State), 0}
+            {noreply, reopen_later(State), 0}
     end;
 handle_info(_WorkOrTimeout, #state{db = #sexton_db{native = Native} = Db} = State) ->
     case sexton_nif:turn(Native) of
-        {failed, Reason} when State#state.backoff =:= none ->
-            sexton_events:failed(Db, Reason),
-            {noreply, reopen_after(?FIRST_BACKOFF, State), infinity};
-        {failed, _} ->
+        {failed, _} when State#state.failed ->
             {noreply, State, infinity};
+        {failed, Reason} ->
+            sexton_events:failed(Db, Reason),
+            {noreply, reopen_later(State#state{failed = true}), infinity};
         Timeout ->
             {noreply, State, Timeout}
     end.
 
-reopen_after(Backoff, State) ->
-    _ = erlang:send_after(Backoff, self(), reopen),
-    State#state{backoff = Backoff}.
+%% A disk may reopen and still refuse the next write, so only a healthy spell resets the backoff.
+reopen_later(#state{backoff = Before} = State) ->
+    Now = erlang:monotonic_time(millisecond),
+    Wait =
+        case Before of
+            {Last, Due} when Now - Due < 2 * ?LONGEST_BACKOFF -> min(2 * Last, ?LONGEST_BACKOFF);
+            _ -> ?FIRST_BACKOFF
+        end,
+    _ = erlang:send_after(Wait, self(), reopen),
+    State#state{backoff = {Wait, Now + Wait}}.
 
 %% A crash leaves the storage open for the next applier.
 -spec terminate(term(), #state{}) -> ok.

@@ -45,12 +45,11 @@ impl std::panic::RefUnwindSafe for Database {}
 
 #[rustler::resource_impl]
 impl Resource for Database {
-    /// This runs on a normal scheduler, and closing waits for the disk.
+    /// This runs on a normal scheduler, and closing waits for the disk. After a close by a process
+    /// that was killed meanwhile, there may still be callers to answer.
     fn down(&self, _env: Env, _owner: LocalPid, _monitor: Monitor) {
-        if !self.closed.load(SeqCst) {
-            let shared = self.0.clone();
-            drop(std::thread::Builder::new().spawn(move || OwnedEnv::new().run(|env| shared.close(env))));
-        }
+        let shared = self.0.clone();
+        drop(std::thread::Builder::new().spawn(move || OwnedEnv::new().run(|env| shared.close(env))));
     }
 }
 

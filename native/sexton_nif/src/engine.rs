@@ -1,7 +1,7 @@
 //! Runs a replica: opens its storage, gives it turns, carries out its effects, and survives its faults.
 
 use crate::linger::Linger;
-use crate::mailbox::{Caller, Item, Mailbox, Role};
+use crate::mailbox::{Caller, Item, Mailbox, Role, is_alive};
 use crate::terms::{self, binary};
 use crate::{atoms, clock, replies};
 use rustler::{Encoder, Env, Term};
@@ -124,7 +124,12 @@ impl Engine {
 
     /// Takes one turn's worth from the queue, and returns when the next turn is due.
     pub fn turn(&mut self, env: Env, mailbox: &Mailbox, feed_backlog: &AtomicUsize) -> Option<u64> {
-        let inputs = mailbox.drain(env);
+        let (inputs, admitted) = mailbox.drain();
+        let earlier = std::mem::take(&mut self.unsent);
+        self.answer(
+            env,
+            earlier.into_iter().chain(admitted.into_iter().map(|caller| (caller, Ok(Reply::Done)))),
+        );
         let mut tickets = Vec::with_capacity(inputs.len());
         for input in &inputs {
             match input {
@@ -161,8 +166,7 @@ impl Engine {
     }
 
     fn carry_out(&mut self, env: Env, mailbox: &Mailbox, effects: Vec<Effect>, feed_backlog: &AtomicUsize) {
-        let (mut answers, mut unawaited, mut changes) =
-            (std::mem::take(&mut self.unsent), Vec::new(), Vec::new());
+        let (mut answers, mut unawaited, mut changes) = (Vec::new(), Vec::new(), Vec::new());
         for effect in effects {
             match effect {
                 Effect::Reply(ticket, result) => {
@@ -186,8 +190,12 @@ impl Engine {
         }
         mailbox.settle_unawaited(env, unawaited);
         self.announce(env, mailbox, feed_backlog, &changes);
+        self.answer(env, answers);
+    }
+
+    fn answer(&mut self, env: Env, answers: impl IntoIterator<Item = (Caller, Result<Reply>)>) {
         for (caller, result) in answers {
-            if !caller.answer(env, self.encode(env, &result)) && !env.pid().is_alive(env) {
+            if !caller.answer(env, self.encode(env, &result)) && is_alive(env, caller.pid) {
                 self.unsent.push((caller, result));
             }
         }
@@ -243,8 +251,7 @@ impl Engine {
 
     pub fn answer_everyone(&mut self, env: Env, mailbox: &Mailbox) {
         let waiting = mailbox.claim_all().into_iter().map(|caller| (caller, Err(Error::Closed)));
-        for (caller, result) in std::mem::take(&mut self.unsent).into_iter().chain(waiting) {
-            caller.answer(env, self.encode(env, &result));
-        }
+        let earlier = std::mem::take(&mut self.unsent);
+        self.answer(env, earlier.into_iter().chain(waiting));
     }
 }

@@ -34,8 +34,13 @@ pub enum Role {
     Feed,
 }
 
+/// Only a scheduler's thread can tell. On any other, no send fails because its sender was killed.
+pub fn is_alive(env: Env, pid: LocalPid) -> bool {
+    rustler::thread::is_scheduler_thread() && pid.is_alive(env)
+}
+
 pub struct Caller {
-    pid: LocalPid,
+    pub pid: LocalPid,
     tag: SavedTerm,
     env: OwnedEnv,
 }
@@ -103,14 +108,22 @@ impl Mailbox {
         let (queued, weight) = self.charge(&item);
         queued.fetch_add(weight, SeqCst);
         self.queue.push(item);
-        if !self.awake.load(SeqCst) && !self.awake.swap(true, SeqCst) {
-            self.tell(env, Role::Applier, atoms::work());
+        if !self.awake.load(SeqCst)
+            && !self.awake.swap(true, SeqCst)
+            && !self.tell(env, Role::Applier, atoms::work())
+            && let Some(applier) = self.process(Role::Applier).filter(|&applier| is_alive(env, applier))
+        {
+            // The caller was killed in mid-call and can send nothing, yet nobody else will wake the applier.
+            drop(
+                std::thread::Builder::new()
+                    .spawn(move || OwnedEnv::new().send_and_clear(&applier, |_| atoms::work())),
+            );
         }
     }
 
-    /// One turn's inputs.
-    pub fn drain(&self, env: Env) -> Vec<Input> {
-        let (mut inputs, mut taken) = (Vec::new(), 0);
+    /// One turn's inputs, and the callers that were waiting for room.
+    pub fn drain(&self) -> (Vec<Input>, Vec<Caller>) {
+        let (mut inputs, mut admitted, mut taken) = (Vec::new(), Vec::new(), 0);
         while taken < TURN_BYTES
             && let Some(item) = self.queue.pop()
         {
@@ -119,12 +132,10 @@ impl Mailbox {
             taken += weight.max(ITEM_BYTES);
             match item {
                 Item::Input(input) => inputs.push(input),
-                Item::Room(ticket) => {
-                    _ = self.claim(ticket).map(|caller| caller.answer(env, atoms::ok().encode(env)))
-                }
+                Item::Room(ticket) => admitted.extend(self.claim(ticket)),
             }
         }
-        inputs
+        (inputs, admitted)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -191,7 +202,7 @@ impl Mailbox {
             }
         }
         if any_error {
-            writers.retain(|_, writer| writer.pid.is_alive(env));
+            writers.retain(|_, writer| is_alive(env, writer.pid));
         }
     }
 

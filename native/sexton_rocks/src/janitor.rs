@@ -96,8 +96,8 @@ impl Chore {
         let (before, waited) = (bytes(db, self.space), self.since.elapsed());
         let mostly_garbage =
             before > TRIFLE && self.deleted * 4 >= property(db, self.space, "rocksdb.estimate-num-keys");
-        let due =
-            if mostly_garbage { quiet || waited >= BUSY_REST } else { quiet && waited >= self.patience };
+        let patience = if mostly_garbage { Duration::ZERO } else { self.patience };
+        let due = waited >= if quiet { patience } else { patience.max(BUSY_REST) };
         if due && before > TRIFLE {
             flush(db);
             let mut options = CompactOptions::default();

@@ -42,8 +42,7 @@ fn is_contention(message: &str) -> bool {
 pub struct Rocks {
     db: Arc<DB>,
     /// `None` when read-only.
-    janitor: Option<Janitor>,
-    journal: Mutex<Journal>,
+    writer: Option<(Mutex<Journal>, Janitor)>,
     _claim: Option<File>,
 }
 
@@ -64,8 +63,8 @@ impl Rocks {
         // A newer release may have added families. They are opened so that its format can be named.
         let known = DB::list_cf(&options, dir).unwrap_or_default();
         let db = Arc::new(DB::open_cf_descriptors(&options, dir, tuning.families(known)).map_err(fault)?);
-        journal::replay(&db)?;
-        Ok(Self { janitor: Some(Janitor::start(db.clone())?), db, journal: Mutex::default(), _claim })
+        let writer = Some((Mutex::new(Journal::open(&db)?), Janitor::start(db.clone())?));
+        Ok(Self { db, writer, _claim })
     }
 
     /// Changes no file.
@@ -76,15 +75,15 @@ impl Rocks {
             DB::open_cf_descriptors_read_only(&tuning.database(), &dir, tuning.families(Vec::new()), false);
         let db = Arc::new(db.map_err(fault)?);
         journal::check_replayed(&db)?;
-        Ok(Self { db, janitor: None, journal: Mutex::default(), _claim })
+        Ok(Self { db, writer: None, _claim })
     }
 }
 
 impl Drop for Rocks {
     fn drop(&mut self) {
-        if let Some(janitor) = self.janitor.take() {
+        if let Some((journal, janitor)) = self.writer.take() {
+            _ = journal.into_inner().close(&self.db);
             // With nothing to replay, the next open is quick. If this fails the log still has it all.
-            _ = journal::discard(&self.db);
             janitor::flush(&self.db);
             self.db.cancel_all_background_work(false);
             janitor.stop();
@@ -132,8 +131,9 @@ impl Storage for Rocks {
                 }
             }
         }
-        self.journal.lock().write(&self.db, rows, sync)?;
-        self.janitor.iter().for_each(|janitor| janitor.note(batch));
+        let (journal, janitor) = self.writer.as_ref().ok_or(Error::ReadOnly)?;
+        journal.lock().write(&self.db, rows, sync)?;
+        janitor.note(batch);
         Ok(())
     }
 

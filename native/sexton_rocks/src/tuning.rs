@@ -1,7 +1,7 @@
 use crate::FAMILIES;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamilyDescriptor, DBCompressionType, DBRecoveryMode,
-    LogLevel, Options,
+    Env, LogLevel, Options,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -20,11 +20,15 @@ impl Tuning {
         let mut options = Options::default();
         options.create_if_missing(true);
         options.create_missing_column_families(true);
-        // The default would open a damaged log and silently drop the synced writes after the damage.
-        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+        // Recovery stops at the first damage or gap, also between two logs. The journal judges the result.
+        options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
         options.set_db_write_buffer_size(self.write_buffers());
         options.set_max_total_wal_size(self.write_buffers() as u64 * 2);
         options.set_max_background_jobs(2);
+        // Compaction yields to callers. If it falls behind, RocksDB slows the writes until it catches up.
+        if let Ok(mut env) = Env::new() {
+            env.lower_thread_pool_cpu_priority();
+        }
         // Large files reach the disk bit by bit, so that a commit's sync never queues behind one.
         options.set_bytes_per_sync(1 << 20);
         options.set_max_file_opening_threads(1);
@@ -38,7 +42,9 @@ impl Tuning {
         options.set_max_manifest_file_size(1 << 20);
         // Preallocated log space would count against a directory that has been emptied.
         options
-            .get_options_from_string("allow_fallocate=false;avoid_unnecessary_blocking_io=true")
+            .get_options_from_string(
+                "allow_fallocate=false;track_and_verify_wals=true;avoid_unnecessary_blocking_io=true",
+            )
             .expect("known options")
     }
 

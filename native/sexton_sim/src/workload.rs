@@ -68,7 +68,10 @@ impl Workload {
             (Some(Ok(_)), Some((cell, cleared, set))) => {
                 self.check_acknowledged(cluster, node, (table, cell), cleared, set)
             }
-            (Some(Err(Error::TooOld)), _) => Ok(cluster.note(node, "refused a timestamp below the floor")),
+            (Some(Err(Error::TooOld)), _) => {
+                cluster.note(node, "refused a timestamp below the floor");
+                Ok(())
+            }
             _ => Ok(()),
         }
     }

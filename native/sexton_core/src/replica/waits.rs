@@ -2,7 +2,7 @@
 
 use super::{POLL_MILLIS, Replica, api::*};
 use crate::frame::Message;
-use crate::{Address, Dot, Error, Frontier, Origin, Result, State};
+use crate::{Address, Error, Frontier, Origin, Result, State};
 
 /// How long an exchange bears with a member that is not connected, with a silent one, and with
 /// no progress at all.
@@ -22,7 +22,7 @@ pub struct Wait {
 pub enum Goal {
     Serving,
     Ready,
-    Held { last: Dot, quorum: Quorum },
+    Held { events: Frontier, quorum: Quorum },
     Sync(Exchange),
     Retire { exchange: Exchange, reaped_before: usize, proposed: bool },
     Resign(Exchange),
@@ -168,7 +168,7 @@ impl Replica {
             (Goal::Serving, _) => Some(Ok(Reply::Done)),
             (Goal::Ready, _) if self.has_synced_with_majority() => Some(Ok(Reply::Done)),
             (Goal::Ready, _) => expired.then_some(Err(Error::Timeout)),
-            (Goal::Held { last, quorum }, _) => self.held(*last, *quorum, expired),
+            (Goal::Held { events, quorum }, _) => self.held(events, *quorum, expired),
             (Goal::Sync(exchange), _) => self.synced(exchange, wait.began),
             (Goal::Resign(exchange), _) => self.resigned(exchange, wait.began),
             (Goal::Retire { exchange, reaped_before, proposed }, _) => {
@@ -207,10 +207,15 @@ impl Replica {
         self.is_seated() && !self.doubts.any() && 2 * (synced + 1) > self.member_count()
     }
 
-    fn held(&self, last: Dot, quorum: Quorum, expired: bool) -> Option<Result<Reply>> {
+    fn held(&self, events: &Frontier, quorum: Quorum, expired: bool) -> Option<Result<Reply>> {
         let holds = |origin| {
-            self.link_to(origin).is_some_and(|(_, link)| self.records.epochs.holds(&link.durable, last))
-                || self.records.ledger.counted.get(&origin).is_some_and(|report| report.frontier.holds(last))
+            self.link_to(origin).is_some_and(|(_, link)| self.records.epochs.covers(&link.durable, events))
+                || self
+                    .records
+                    .ledger
+                    .counted
+                    .get(&origin)
+                    .is_some_and(|report| report.frontier.covers(events))
         };
         let members = self.member_count();
         let needed = match quorum {

@@ -20,13 +20,16 @@ impl Replica {
         timeout: u64,
     ) -> Result<Option<Reply>> {
         self.accepting()?;
+        let first = self.next_dot();
         self.issue_together(writes)?;
         if quorum == Quorum::Count(1) {
             return Ok(Some(Reply::Done));
         }
         self.sync_due = true;
-        let last = Dot { epoch: self.epoch, number: self.records.progress.applied.get(self.epoch) };
-        Ok(self.wait(ticket, Goal::Held { last, quorum }, timeout))
+        // A write that changed nothing stands on whatever was there before it.
+        let applied = &self.records.progress.applied;
+        let events = applied.dots().filter(|dot| dot.epoch == first.epoch || !applied.holds(first)).collect();
+        Ok(self.wait(ticket, Goal::Held { events, quorum }, timeout))
     }
 
     pub(super) fn accepting(&self) -> Result<()> {
