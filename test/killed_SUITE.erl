@@ -25,11 +25,12 @@ a_killed_writer(_Config) ->
     Value = rand:bytes(15 bsl 20),
     [
         begin
-            {Writer, Monitor} = spawn_monitor(fun() -> sexton:put(?TABLE, <<>>, <<"large">>, Value) end),
+            Key = integer_to_binary(Round),
+            {Writer, Monitor} = spawn_monitor(fun() -> sexton:put(?TABLE, <<>>, Key, Value) end),
             in_call(Writer, Monitor, {sexton_nif, write_heavy, 5}),
             exit(Writer, kill),
-            %% Reads go past the queue, so this waits for the killed call without waking the applier.
-            [sexton:list(?TABLE, <<>>) || _ <- [1, 2]],
+            %% The call runs on, and queues its write when it can no longer send a message.
+            sexton_nodes:until(fun() -> element(1, sexton:read(?TABLE, <<>>, Key)) =:= ok end, 5000),
             ?assertEqual(ok, sexton:put(?TABLE, <<>>, <<"small">>, Round))
         end
      || Round <- lists:seq(1, 5)
@@ -71,5 +72,7 @@ results({_, Monitor}) ->
 in_call(Pid, Monitor, Function) ->
     receive
         {'DOWN', Monitor, _, _, _} -> ok
-    after 0 -> process_info(Pid, current_function) =:= {current_function, Function} orelse in_call(Pid, Monitor, Function)
+    after 0 ->
+        process_info(Pid, [current_function, status]) =:= [{current_function, Function}, {status, running}] orelse
+            in_call(Pid, Monitor, Function)
     end.

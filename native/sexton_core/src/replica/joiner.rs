@@ -8,7 +8,7 @@ use crate::event::Action;
 use crate::frame::{Message, Slice, Unreadable};
 use crate::ids::GroupId;
 use crate::keys::{self, Generation};
-use crate::records::{self, Phase, Quest, Records};
+use crate::records::{Phase, Quest, Records};
 use crate::storage::{Space, Span};
 use crate::{Address, Origin, Result, codec};
 
@@ -94,7 +94,7 @@ impl Replica {
         }
         self.sync_due = true;
         self.clear_generation(self.staged());
-        self.cells.batch.clear(Space::Records, Span::prefix(&[records::UNSETTLED], 0));
+        self.forget_unsettled();
         let attempt = Attempt {
             origin,
             sponsor,

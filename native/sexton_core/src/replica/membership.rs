@@ -201,7 +201,7 @@ impl Replica {
             let still = self.now.millis - link.moved_at;
             still >= ESTRANGED_MILLIS
                 && self.is_live(link)
-                && match roster.is_member(link.origin) {
+                && match roster.is_member(link.origin) || roster.is_vacant(&link.name) {
                     true => {
                         still >= 3 * ESTRANGED_MILLIS
                             && !self.records.epochs.holds(&link.applied, seat.taken.dot)

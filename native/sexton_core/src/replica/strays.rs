@@ -8,7 +8,7 @@ use crate::event::{Action, At, Header, Op, Run, Write, Writes};
 use crate::ids::digest;
 use crate::keys::{self, Generation, RowKey};
 use crate::records::{Phase, Records, SET_ASIDE, UNSETTLED};
-use crate::storage::{Rows, Space};
+use crate::storage::{Rows, Space, Span};
 use crate::{Dot, Error, Name, Result, Stamp, TableId, codec};
 use serde::{Deserialize, Serialize};
 
@@ -44,16 +44,20 @@ pub struct Search {
     by_rows: bool,
 }
 
+impl Search {
+    fn new(by_rows: bool) -> Self {
+        let first = if by_rows { Place::Absences } else { Place::History };
+        Self { places: vec![Place::Tombstones, Place::Cells, first], cursor: None, by_rows }
+    }
+}
+
 impl Replica {
     pub(super) fn plan_search(&self, snapshot: &Records) -> Search {
         let discard = matches!(&self.identity.phase, Phase::Joining(quest) if quest.merge == Merge::Discard);
-        let by_rows = !self.has_others() || !snapshot.covers(&self.writes_to_cover(Merge::Unasked));
-        let places = if discard || snapshot.covers(&self.writes_to_cover(Merge::Refuse)) {
-            Vec::new()
-        } else {
-            vec![Place::Tombstones, Place::Cells, if by_rows { Place::Absences } else { Place::History }]
-        };
-        Search { places, cursor: None, by_rows }
+        if discard || snapshot.covers(&self.writes_to_cover(Merge::Refuse)) {
+            return Search { places: Vec::new(), cursor: None, by_rows: false };
+        }
+        Search::new(!snapshot.covers(&self.writes_to_cover(Merge::Unasked)))
     }
 
     /// Looks through one page, and says whether there is more.
@@ -78,7 +82,17 @@ impl Replica {
         }
         for (key, row) in rows {
             if let Place::History = place {
-                self.find_in_run(&Run::decode(row)?, snapshot)?;
+                let run = Run::decode(row)?;
+                if snapshot.holds(run.header.last()) {
+                    continue;
+                }
+                if run.body_len() == 0 {
+                    // Written while there was no other member, so its operations were not kept.
+                    self.forget_unsettled();
+                    *search = Search::new(true);
+                    break;
+                }
+                self.find_in_run(&run)?;
                 continue;
             }
             let parsed = RowKey::parse(&key)?;
@@ -105,17 +119,19 @@ impl Replica {
         Ok(true)
     }
 
-    fn find_in_run(&mut self, run: &Run, snapshot: &Records) -> Result<()> {
-        if !snapshot.holds(run.header.last()) && run.body_len() > 0 {
-            for event in run.events()? {
-                if let Action::Write(write) = event.action
-                    && write.table.kind() != Kind::LwwRegister
-                {
-                    self.stash(UNSETTLED, write, event.stamp, self.never_left(event.stamp.dot))?;
-                }
+    fn find_in_run(&mut self, run: &Run) -> Result<()> {
+        for event in run.events()? {
+            if let Action::Write(write) = event.action
+                && write.table.kind() != Kind::LwwRegister
+            {
+                self.stash(UNSETTLED, write, event.stamp, self.never_left(event.stamp.dot))?;
             }
         }
         Ok(())
+    }
+
+    pub(super) fn forget_unsettled(&mut self) {
+        self.cells.batch.clear(Space::Records, Span::prefix(&[UNSETTLED], 0));
     }
 
     /// The removal that must have happened here, if this member applied a row's write and lacks the row.

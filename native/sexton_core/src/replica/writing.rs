@@ -5,7 +5,8 @@ use super::{Replica, api::*};
 use crate::catalog::Table;
 use crate::crdt::{Cause, Issue, Kind};
 use crate::event::{Action, Draft, Event, Header, Run, Write, Writes};
-use crate::{Dot, Epoch, Error, Frontier, Name, Result, Stamp, State, TableId, hlc, keys};
+use crate::records::Phase;
+use crate::{Dot, Epoch, Error, Frontier, Name, Result, Stamp, TableId, hlc, keys};
 use std::sync::Arc;
 
 /// How far ahead of the clock a caller's timestamp may be.
@@ -102,7 +103,9 @@ impl Replica {
             Some(owner) if owner == id => {}
             Some(owner) => return Err(Error::CrdtMismatch(owner.kind())),
             None if self.config.read_only => return Err(Error::ReadOnly),
-            None if self.state() == State::Ready => self.emit(Action::Declare { name, kind }),
+            None if matches!(self.identity.phase, Phase::Member | Phase::Settling) => {
+                self.emit(Action::Declare { name, kind })
+            }
             // The bootstrap issues it.
             None => self.add_table(Table { id, name, declared: None, floor: 0 }),
         }
