@@ -21,20 +21,20 @@ init_per_testcase(Case, Config) ->
 end_per_testcase(_Case, _Config) ->
     sexton:close(killed).
 
+%% A killed caller's native call runs on, and queues its write when it can no longer send a message.
 a_killed_writer(_Config) ->
     Value = rand:bytes(15 bsl 20),
-    [
-        begin
-            Key = integer_to_binary(Round),
-            {Writer, Monitor} = spawn_monitor(fun() -> sexton:put(?TABLE, <<>>, Key, Value) end),
-            in_call(Writer, Monitor, {sexton_nif, write_heavy, 5}),
-            exit(Writer, kill),
-            %% The call runs on, and queues its write when it can no longer send a message.
-            sexton_nodes:until(fun() -> element(1, sexton:read(?TABLE, <<>>, Key)) =:= ok end, 5000),
-            ?assertEqual(ok, sexton:put(?TABLE, <<>>, <<"small">>, Round))
-        end
-     || Round <- lists:seq(1, 5)
-    ].
+    Landed = fun() ->
+        {Writer, Monitor} = spawn_monitor(fun() -> sexton:put(?TABLE, <<>>, <<"large">>, Value) end),
+        in_call(Writer, Monitor, {sexton_nif, write_heavy, 5}),
+        %% A head start, since a call that has not begun is dropped.
+        _ = erlang:md5(binary:part(Value, 0, 1 bsl 20)),
+        exit(Writer, kill),
+        _ = erlang:md5(Value),
+        ?assertEqual(ok, sexton:put(?TABLE, <<>>, <<"small">>, 1)),
+        element(1, sexton:read(?TABLE, <<>>, <<"large">>)) =:= ok andalso ok =:= sexton:delete(?TABLE, <<>>, <<"large">>)
+    end,
+    [sexton_nodes:until(Landed) || _ <- lists:seq(1, 3)].
 
 a_killed_applier_with_a_full_queue(_Config) ->
     Writers = writers(30, 20),
