@@ -95,6 +95,15 @@ impl Epochs {
         frontier.covers(&self.reaped_by).then_some(frontier)
     }
 
+    /// Whether the peer has reaped an epoch of which `applied` holds more. It will never take the rest.
+    pub fn is_cut_short_by(&self, foreign: &Frontier, applied: &Frontier) -> bool {
+        let is_omitted = |retiring: &&Retiring| foreign.get(retiring.end.epoch) == 0;
+        let ends_sooner = |theirs: &Frontier, epoch| (1..applied.get(epoch)).contains(&theirs.get(epoch));
+        self.retiring.iter().filter(is_omitted).any(|Retiring { end, .. }| {
+            self.normalise(foreign).is_some_and(|theirs| ends_sooner(&theirs, end.epoch))
+        })
+    }
+
     /// Settles the retirements that `floor` covers, and returns the epochs to drop from frontiers.
     pub fn reap(&mut self, floor: &Frontier, applied: &Frontier, writes: &Frontier) -> Vec<Epoch> {
         let mut dead = Vec::new();

@@ -96,19 +96,15 @@ impl Cluster {
                 (Some(_), _) => true,
             };
         }
-        let mut common = held.clone();
-        common.meet(applied);
-        let mut both = held.clone();
-        both.join(applied);
-        let value = |events| self.oracle.read(cell, events).map(|(value, _)| value);
-        let facts = || self.oracle.cells[cell].iter();
-        let is_issued_again =
-            |lost: &Fact| facts().any(|new| new.repeats(lost) && applied.holds(new.event.dot));
-        value(held) != value(&common)
-            && value(&both) != value(applied)
-            && !facts().any(|fact| {
-                held.holds(fact.event.dot) && !applied.holds(fact.event.dot) && is_issued_again(fact)
-            })
+        let (before, after) = (self.oracle.survivors(cell, held), self.oracle.survivors(cell, applied));
+        let is_issued_again = |lost: &Fact| {
+            self.oracle.cells[cell].iter().any(|new| new.repeats(lost) && applied.holds(new.event.dot))
+        };
+        let is_dropped = |write: &&Fact| !applied.holds(write.event.dot) && !is_issued_again(write);
+        let is_back = |write: &&Fact| {
+            held.holds(write.event.dot) && !before.iter().any(|kept| std::ptr::eq(*kept, *write))
+        };
+        before.iter().any(is_dropped) || after.iter().any(is_back)
     }
 
     fn stray_cells(&self, node: usize) -> BTreeSet<Cell> {

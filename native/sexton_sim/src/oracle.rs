@@ -95,15 +95,19 @@ impl Oracle {
         self.known(cell, applied).max_by_key(|fact| fact.stamp)
     }
 
+    /// The writes that still count, in a cell of any other type.
+    pub fn survivors<'a>(&'a self, cell: &Cell, applied: &'a Frontier) -> Vec<&'a Fact> {
+        let facts: Vec<&Fact> = self.known(cell, applied).collect();
+        facts.iter().copied().filter(|fact| survives(cell.0.kind(), fact, &facts)).collect()
+    }
+
     pub fn read(&self, cell: &Cell, applied: &Frontier) -> Reading {
         let kind = cell.0.kind();
         if kind == Kind::LwwRegister {
             let winner = self.winner(cell, applied)?;
             return Some((Value::Bytes(winner.value.clone()?.into()), winner.stamp.hlc));
         }
-        let facts: Vec<&Fact> = self.known(cell, applied).collect();
-        let survivors: Vec<&Fact> =
-            facts.iter().copied().filter(|fact| survives(kind, fact, &facts)).collect();
+        let survivors = self.survivors(cell, applied);
         let hlc = survivors.iter().map(|fact| fact.event.hlc).max()?;
         let numbers = survivors.iter().map(|fact| fact.number);
         let entries: BTreeSet<&Vec<u8>> = survivors.iter().map(|fact| &fact.entry).collect();

@@ -3,7 +3,10 @@ use sexton_core::crdt::Kind;
 use sexton_sim::{Counts, Options, Temper, describe_failure, run};
 
 /// Every seed that has ever failed.
-const REGRESSIONS: &[u64] = &[55, 177, 864, 5856, 6194, 7685, 8207, 10081, 10817, 11199, 13709, 13900, 19119];
+const REGRESSIONS: &[u64] = &[
+    55, 177, 864, 5856, 6194, 7685, 8207, 10081, 10817, 11199, 13709, 13900, 19119, 30606, 32970, 62883,
+    69813,
+];
 
 fn pass(seeds: impl IntoIterator<Item = u64>, options: Options) -> Counts {
     let mut totals = Counts::new();

@@ -131,7 +131,9 @@ impl Replica {
             self.send(from.clone(), &Message::Refused { origin: sender.origin, why: Refusal::SeatTaken });
         }
         // A fence is what every member held. However stale the frame, only a restored disk lacks some.
-        if !self.records.covers(&status.fence) {
+        let is_cut_short =
+            self.records.epochs.is_cut_short_by(&status.position.applied, &self.records.progress.applied);
+        if is_cut_short || !self.records.covers(&status.fence) {
             self.reached("behind a fence");
             self.doubt(from.clone());
             return false;
