@@ -21,7 +21,7 @@ lint: all
 	$(CARGO) clippy --locked --package sexton_nif --package sexton_rocks --package sexton_core --all-targets -- --deny warnings
 	cargo clippy --locked --package sexton_core --package sexton_sim --all-targets -- --deny warnings
 	rebar3 as lint do compile, xref
-	rebar3 as test do compile, xref
+	rebar3 as lint_tests do compile, xref
 
 dialyzer: all
 	rebar3 dialyzer

@@ -111,8 +111,10 @@ open_table(Db, Name, Options) when is_atom(Name) ->
         case sexton_options:table(Options, Defaults) of
             {ok, Crdt} ->
                 case request(Found, {declare, atom_to_binary(Name), Crdt}) of
-                    {ok, {Id, _}} -> {ok, #sexton_table{native = Native, id = Id, crdt = Crdt, name = Name, db = DbName}};
-                    Error -> Error
+                    {ok, {Id, _}} ->
+                        {ok, #sexton_table{native = Native, id = Id, crdt = Crdt, name = Name, db = DbName}};
+                    Error ->
+                        Error
                 end;
             Error ->
                 Error
@@ -340,7 +342,8 @@ join(Db, Node) -> join(Db, Node, #{}).
 -spec join(db(), node(), options()) ->
     {ok, #{replayed := non_neg_integer(), set_aside := non_neg_integer()}} | error().
 join(Db, Node, Options) when is_atom(Node) ->
-    sexton_data:with_options(Options, #{data => refuse, timeout => infinity}, fun(#{data := Data, timeout := Timeout}) ->
+    Defaults = #{data => refuse, timeout => infinity},
+    sexton_data:with_options(Options, Defaults, fun(#{data := Data, timeout := Timeout}) ->
         request(Db, {join, atom_to_binary(Node), Data}, Timeout)
     end);
 join(_, _, _) ->

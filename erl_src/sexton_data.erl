@@ -20,7 +20,7 @@ write(#sexton_table{native = Native, id = Id, crdt = Crdt}, Realm, Key, Op, Mode
         NativeOp -> submit(Native, [{Id, Realm, Key, NativeOp}], Mode, Options)
     end;
 write(Name, Realm, Key, Op, Mode, Options) ->
-    with_table(Name, fun(Table) -> write(Table, Realm, Key, Op, Mode, Options) end).
+    with_table(Name, Options, fun(Table) -> write(Table, Realm, Key, Op, Mode, Options) end).
 
 -spec write_many(term(), sexton:options()) -> result(ok).
 write_many(Writes, Options) ->
@@ -37,7 +37,7 @@ gather([{#sexton_table{native = Native, id = Id, crdt = Crdt}, Realm, Key, Op} |
         NativeOp -> gather(Rest, Native, [{Id, Realm, Key, NativeOp} | Gathered], Options)
     end;
 gather([{Name, Realm, Key, Op} | Rest], Seen, Gathered, Options) ->
-    with_table(Name, fun(Table) -> gather([{Table, Realm, Key, Op} | Rest], Seen, Gathered, Options) end);
+    with_table(Name, Options, fun(Table) -> gather([{Table, Realm, Key, Op} | Rest], Seen, Gathered, Options) end);
 gather(_, _, _, _) ->
     sexton_error:badarg("the writes must be a list of {Table, Realm, Key, Op}").
 
@@ -64,7 +64,9 @@ read(Table, Realm, Key) ->
 
 -spec read(sexton:table(), term(), term(), sexton:options()) -> result({ok, {term(), sexton:hlc()}}).
 read(Table, Realm, Key, Options) ->
-    with_options(Options, #{timeout => ?TIMEOUT}, fun(#{timeout := Timeout}) -> read_within(Table, Realm, Key, Timeout) end).
+    with_options(Options, #{timeout => ?TIMEOUT}, fun(#{timeout := Timeout}) ->
+        read_within(Table, Realm, Key, Timeout)
+    end).
 
 read_within(#sexton_table{native = Native, id = Id} = Table, Realm, Key, Timeout) ->
     try sexton_nif:read_cached(Native, Id, Realm, Key) of
@@ -78,7 +80,7 @@ read_within(#sexton_table{native = Native, id = Id} = Table, Realm, Key, Timeout
         error:badarg -> sexton_error:bad_cell([{Realm, Key}])
     end;
 read_within(Name, Realm, Key, Timeout) ->
-    with_table(Name, fun(Table) -> read_within(Table, Realm, Key, Timeout) end).
+    with_table(Name, #{timeout => Timeout}, fun(Table) -> read_within(Table, Realm, Key, Timeout) end).
 
 shaped(#sexton_table{crdt = Crdt}, {ok, {Value, Hlc}}) when Crdt =/= lww_register ->
     {ok, {sexton_op:value(Crdt, Value), Hlc}};
@@ -110,11 +112,14 @@ fold(_, _, _, _, _, _, _) ->
 %% Only a key is carried from page to page, so an abandoned fold holds nothing.
 pages(_Scan, undefined, _Left, _Visit, Acc) ->
     {ok, Acc};
-pages({#sexton_table{native = Native, id = Id, crdt = Crdt}, Realm, High, Size, Timeout} = Scan, Low, Left, Visit, Acc) ->
-    case sexton_call:serving(Native, Timeout, fun() -> sexton_nif:page(Native, Id, Realm, Low, High, min(Size, Left)) end) of
+pages({Table, Realm, High, Size, Timeout} = Scan, Low, Left, Visit, Acc) ->
+    #sexton_table{native = Native, id = Id, crdt = Crdt} = Table,
+    Page = fun() -> sexton_nif:page(Native, Id, Realm, Low, High, min(Size, Left)) end,
+    case sexton_call:serving(Native, Timeout, Page) of
         {ok, Rows, Next} ->
             Still = if Left =:= infinity -> Left; true -> Left - length(Rows) end,
-            pages(Scan, if Still =:= 0 -> undefined; true -> Next end, Still, Visit, Visit(shaped_rows(Crdt, Rows), Acc));
+            From = if Still =:= 0 -> undefined; true -> Next end,
+            pages(Scan, From, Still, Visit, Visit(shaped_rows(Crdt, Rows), Acc));
         Error ->
             Error
     end.
@@ -126,14 +131,34 @@ check_bounds(Realm, Low, High) when is_binary(High); High =:= infinity -> sexton
 check_bounds(_, _, _) -> sexton_error:badarg("the upper bound must be a binary or infinity").
 
 with(Name, Options, Defaults, Fun) ->
-    with_table(Name, fun(Table) -> with_options(Options, Defaults, fun(Checked) -> Fun(Table, Checked) end) end).
+    with_options(Options, Defaults, fun(Checked) ->
+        with_table(Name, Checked, fun(Table) -> Fun(Table, Checked) end)
+    end).
 
 -spec with_table(sexton:table(), fun((sexton_registry:table()) -> T)) -> result(T).
 with_table(Name, Fun) ->
+    with_table(Name, #{}, Fun).
+
+with_table(Name, Options, Fun) ->
     case sexton_registry:table(Name) of
         #sexton_table{} = Table -> Fun(Table);
+        {error, bootstrapping} -> with_table_to_come(Name, Options, Fun);
         Error -> Error
     end.
+
+with_table_to_come({Db, _} = Name, Options, Fun) ->
+    Given = [Pair || {timeout, _} = Pair <- sexton_options:pairs(Options)],
+    with_options(Given, #{timeout => ?TIMEOUT}, fun(#{timeout := Timeout}) ->
+        case sexton_registry:db(Db) of
+            #sexton_db{native = Native} ->
+                case sexton_call:request(Native, {await_serving, Timeout}, Timeout) of
+                    ok -> with_table(Name, Options, Fun);
+                    Error -> Error
+                end;
+            Error ->
+                Error
+        end
+    end).
 
 -spec with_options(sexton:options(), map(), fun((map()) -> T)) -> result(T).
 with_options(Options, Defaults, Fun) ->

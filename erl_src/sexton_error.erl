@@ -52,7 +52,7 @@ sentence(has_data) ->
     "This node holds writes that the group lacks. Join with #{data => merge} to keep them, or #{data => discard}.";
 sentence(cluster_off) -> "One of the two databases was opened with cluster => false. Reopen it without that option.";
 sentence({has_members, Names}) ->
-    ["The storage belongs to a group with ", names(Names), ". Remove them with sexton:leave/2, or leave clustering on."];
+    ["The storage belongs to a group with ", names(Names), ". Remove them first, or leave clustering on."];
 sentence({not_a_founder, Name}) ->
     ["The members option must include this member, ", names([Name]), ". Add it, or use seeds to join a group."];
 sentence(too_old) -> "A reclaimed delete may have beaten this timestamp. Write without one.";
@@ -70,7 +70,8 @@ sentence({unknown_map_edit_keys, Keys}) -> io_lib:format("A map edit takes put a
 sentence({invalid_map_edit, _}) -> "A map edit must be #{put => Map, rmv => List}.";
 sentence({unsupported, What}) -> io_lib:format("Sexton does not support ~s. Keep such tables in bondy_db.", [What]);
 sentence({unknown_option, Key}) -> io_lib:format("There is no option ~tP here. Check its spelling.", [Key, 10]);
-sentence({bad_option, transport, partisan}) -> "The partisan application is not in the code path. Add it to the release.";
+sentence({bad_option, transport, partisan}) ->
+    "The partisan application is not in the code path. Add it to the release.";
 sentence({bad_option, Key, Value}) ->
     io_lib:format("The option ~tw cannot be ~tP. See the manual for its values.", [Key, Value, 10]);
 sentence({missing_option, dir}) -> "The option dir is required. Give one, or use storage => memory.";
@@ -85,7 +86,7 @@ sentence({shard_count_mismatch, [{requested, _}, {existing, Count}]}) ->
 sentence({invalid_table_name, Name}) -> ["The name ", names([Name]), " holds a slash or a dollar sign. Choose another."];
 sentence({newer_format, Found, Known}) ->
     io_lib:format("The data has format ~b, and this release reads up to ~b. Upgrade Sexton.", [Found, Known]);
-sentence({frame_refused, From, malformed}) -> ["A frame from ", names([From]), " could not be read, and was dropped."];
+sentence({frame_refused, From, malformed}) -> ["A frame from ", names([From]), " was unreadable, and dropped."];
 sentence({frame_refused, From, Why}) -> ["A frame from ", names([From]), " was refused. ", sentence(Why)];
 sentence({storage, Why}) ->
     io_lib:format("The storage failed: ~ts. Free space or mend the disk; an open database then resumes.", [Why]);

@@ -31,7 +31,8 @@ with_status(Db, Describe) ->
         Error -> Error
     end.
 
-summary(Db, #{name := Name, state := State, tombstones := Tombstones, history := History, disk_bytes := Bytes} = Status) ->
+summary(Db, Status) ->
+    #{name := Name, state := State, tombstones := Tombstones, history := History, disk_bytes := Bytes} = Status,
     [
         line("~tw on ~tw: ~s, ~s, ~s of history, ~s on disk.", [
             Db, Name, State, count(Tombstones, "tombstone"), count(History, "event"), bytes(Bytes)
@@ -127,7 +128,8 @@ tombstones(Db, _Live, #{tombstones := Count, deleted_at := Hlc} = Cell, #{member
             #{reclaimable := true} -> line("It is stable. The next sweep takes it, or run sexton:reclaim(~tw).", [Db]);
             #{pending := true} -> line("It stays while a write to this key waits to be applied.", []);
             _ when Waiting =/= [] -> [holder(Db, Name, Member) || Name <- Waiting, #{Name := Member} <- [Members]];
-            _ when map_get(held_by, Status) =/= []; element(1, map_get(stability, Status)) =:= error -> verdict(Db, Status);
+            _ when map_get(held_by, Status) =/= []; element(1, map_get(stability, Status)) =:= error ->
+                verdict(Db, Status);
             _ -> line("It becomes stable with the next checkpoints and sync rounds, or run sexton:sync(~tw).", [Db])
         end
     ].

@@ -95,7 +95,8 @@ handle_info({changes, Encoded, Bytes}, #state{native = Native} = State) ->
     case sexton_nif:open_changes(Native, Encoded, Bytes) of
         {ok, Changes} ->
             ByTable = maps:groups_from_list(fun({{{Table, _}, _, _, _}, _, _}) -> Table end, fun change/1, Changes),
-            {noreply, each(fun(Ref, One) -> offer(Ref, One, maps:get(One#subscriber.table, ByTable, []), Bytes) end, State)};
+            Offer = fun(Ref, One) -> offer(Ref, One, maps:get(One#subscriber.table, ByTable, []), Bytes) end,
+            {noreply, each(Offer, State)};
         {error, _} ->
             handle_info(reset, State)
     end;

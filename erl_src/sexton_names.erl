@@ -16,7 +16,8 @@ atom(Text) ->
 
 new_atom(Text) ->
     Room = erlang:system_info(atom_limit) - erlang:system_info(atom_count),
-    case Room > ?BUDGET andalso length(unicode:characters_to_list(Text)) =< 255 andalso sexton_nif:count_atom() < ?BUDGET of
+    Fits = length(unicode:characters_to_list(Text)) =< 255,
+    case Fits andalso Room > ?BUDGET andalso sexton_nif:count_atom() < ?BUDGET of
         true -> binary_to_atom(Text);
         false -> Text
     end.

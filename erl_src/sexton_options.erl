@@ -40,7 +40,8 @@ database(Given) ->
     attempt(fun() -> consistent(named(maps:merge(Defaults, placed(checked(Given, Known))))) end).
 
 %% A `bondy_db' caller says where its data lives through the topology.
-placed(#{topology_opts := #{dir := Dir}} = Options) when not is_map_key(dir, Options) -> Options#{dir => value(dir, Dir)};
+placed(#{topology_opts := #{dir := Dir}} = Options) when not is_map_key(dir, Options) ->
+    Options#{dir => value(dir, Dir)};
 placed(#{topology := bondy_db_topology_memory} = Options) when not is_map_key(dir, Options) ->
     maps:merge(#{storage => memory}, Options);
 placed(Options) -> Options.
@@ -90,7 +91,8 @@ crdt(Given, Database) ->
     %% As in `bondy_db', `fold_module' may be filler beside a `crdt_module' given at either level.
     Order = [{Table, crdt}, {Table, crdt_module}, {Database, crdt_module}, {Table, fold_module}, {Database, crdt},
         {Database, fold_module}],
-    hd([Crdt || {Options, Key} <- Order, Crdt <- [maps:get(Key, Options, undefined)], Crdt =/= undefined] ++ [lww_register]).
+    Named = [maps:get(Key, Options, undefined) || {Options, Key} <- Order],
+    hd([Crdt || Crdt <- Named, Crdt =/= undefined] ++ [lww_register]).
 
 -spec call(sexton:options(), #{atom() => term()}) -> {ok, #{atom() => term()}} | {error, term()}.
 call(Given, Defaults) ->
@@ -146,7 +148,10 @@ value(indexes, Indexes) ->
     Indexes;
 value(Key, Value) ->
     require(lists:member(Key, ?PLACEMENT) orelse is_valid(Key, Value), {bad_option, Key, Value}),
-    if Key =:= tables -> maps:from_list([{Name, or_none(Options)} || {Name, Options} <- pairs(Value)]); true -> Value end.
+    case Key of
+        tables -> maps:from_list([{Name, or_none(Options)} || {Name, Options} <- pairs(Value)]);
+        _ -> Value
+    end.
 
 %% A bare name in a list of tables.
 or_none(true) -> #{};

@@ -11,9 +11,12 @@
 -spec status(sexton_registry:db()) -> sexton:status() | {error, term()}.
 status(#sexton_db{native = Native}) ->
     case sexton_call:request(Native, status, infinity) of
-        {ok, Status} -> shape(Status, Native);
-        {failed, Why, {ok, Status}} -> (shape(Status, Native))#{state := failed, stability := {error, unservable}, failure => Why};
-        Error -> Error
+        {ok, Status} ->
+            shape(Status, Native);
+        {failed, Why, {ok, Status}} ->
+            (shape(Status, Native))#{state := failed, stability := {error, unservable}, failure => Why};
+        Error ->
+            Error
     end.
 
 shape(#{name := Name, stability := Stability, held_by := HeldBy, members := Members} = Status, Native) ->
@@ -34,7 +37,8 @@ strays(Db) ->
     collect(Db, undefined, fun stray/1, []).
 
 stray({Id, Table, Hlc, {{_, Crdt}, Realm, Key, Op}}) ->
-    #{id => Id, table => sexton_names:atom(Table), realm => Realm, key => Key, op => sexton_op:from_native(Crdt, Op), hlc => Hlc}.
+    Stray = #{id => Id, table => sexton_names:atom(Table), realm => Realm, key => Key, hlc => Hlc},
+    Stray#{op => sexton_op:from_native(Crdt, Op)}.
 
 collect(#sexton_db{native = Native} = Db, After, Shape, Pages) ->
     case sexton_call:request(Native, {strays, After}, infinity) of

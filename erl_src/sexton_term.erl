@@ -34,7 +34,8 @@ encode(List) when is_list(List) ->
 encode(Tuple) when is_tuple(Tuple) ->
     [<<105, (tuple_size(Tuple)):32>> | [encode(Element) || Element <- tuple_to_list(Tuple)]];
 encode(Map) when is_map(Map) ->
-    [<<116, (map_size(Map)):32>> | lists:sort([[iolist_to_binary(encode(K)), encode(V)] || {K, V} <- maps:to_list(Map)])];
+    Pairs = [[iolist_to_binary(encode(Key)), encode(Value)] || {Key, Value} <- maps:to_list(Map)],
+    [<<116, (map_size(Map)):32>> | lists:sort(Pairs)];
 encode(Fun) when is_function(Fun) ->
     sexton_error:badarg("a set member or map field cannot hold a fun");
 encode(Identifier) ->

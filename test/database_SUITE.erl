@@ -242,6 +242,7 @@ seeds_never_found_a_group(Config) ->
     Soon = #{timeout => 10},
     ?assertEqual({error, bootstrapping}, sexton:put(T, ?R, ?K, 1, Soon)),
     ?assertEqual({error, bootstrapping}, sexton:read(T, ?R, ?K, Soon)),
+    ?assertEqual({error, bootstrapping}, sexton:read({db, in_the_snapshot}, ?R, ?K, Soon)),
     ?assertEqual({error, bootstrapping}, sexton:range(T, ?R, <<>>, infinity, Soon)).
 
 %%% Handles and tables

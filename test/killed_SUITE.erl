@@ -32,7 +32,8 @@ a_killed_writer(_Config) ->
         exit(Writer, kill),
         _ = erlang:md5(Value),
         ?assertEqual(ok, sexton:put(?TABLE, <<>>, <<"small">>, 1)),
-        element(1, sexton:read(?TABLE, <<>>, <<"large">>)) =:= ok andalso ok =:= sexton:delete(?TABLE, <<>>, <<"large">>)
+        element(1, sexton:read(?TABLE, <<>>, <<"large">>)) =:= ok andalso
+            ok =:= sexton:delete(?TABLE, <<>>, <<"large">>)
     end,
     [sexton_nodes:until(Landed) || _ <- lists:seq(1, 3)].
 
@@ -52,7 +53,7 @@ a_killed_applier_with_a_full_queue(_Config) ->
 a_killed_owner(Config) ->
     ok = sys:suspend(applier()),
     [{Dead, _} | Live] = Writers = writers(2, 1),
-    sexton_nodes:until(fun() -> lists:all(fun({Pid, _}) -> process_info(Pid, status) =:= {status, waiting} end, Writers) end),
+    [sexton_nodes:until(fun() -> process_info(Pid, status) =:= {status, waiting} end) || {Pid, _} <- Writers],
     [exit(Pid, kill) || Pid <- [Dead, applier(), proplists:get_value(owner, Config)]],
     ?assertEqual([[ok]], lists:map(fun results/1, Live)),
     sexton_nodes:until(fun() -> sexton:read(?TABLE, <<>>, <<"k">>) =:= {error, closed} end),
@@ -63,7 +64,8 @@ applier() ->
 
 writers(Count, Puts) ->
     Value = rand:bytes(200000),
-    Write = fun() -> exit([sexton:put(?TABLE, <<>>, <<"k">>, Value, #{timeout => 30000}) || _ <- lists:seq(1, Puts)]) end,
+    Put = fun() -> sexton:put(?TABLE, <<>>, <<"k">>, Value, #{timeout => 30000}) end,
+    Write = fun() -> exit([Put() || _ <- lists:seq(1, Puts)]) end,
     [spawn_monitor(Write) || _ <- lists:seq(1, Count)].
 
 results({_, Monitor}) ->

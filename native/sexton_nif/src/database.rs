@@ -178,7 +178,7 @@ fn turn<'a>(env: Env<'a>, db: &Database) -> Term<'a> {
     let (mut engine, began) = (db.engine.lock(), Instant::now());
     loop {
         let wake_in = engine.turn(env, &db.mailbox, &db.feed_backlog);
-        let resting = wake_in != Some(0) && !engine.linger.finds_work(&db.mailbox) && db.mailbox.rest();
+        let resting = wake_in != Some(0) && db.mailbox.is_empty() && db.mailbox.rest();
         match (&engine.fault, wake_in) {
             (Some(fault), _) if resting => return (atoms::failed(), terms::reason(env, fault)).encode(env),
             (_, Some(millis)) if resting => return millis.encode(env),

@@ -36,7 +36,7 @@ pub struct Engine {
     /// Answers that a killed applier could not send. The next one sends them.
     unsent: Vec<(Caller, Result<Reply>)>,
     reset_due: bool,
-    pub linger: Linger,
+    linger: Linger,
 }
 
 pub fn release(backlog: &AtomicUsize, bytes: usize) {
@@ -190,7 +190,9 @@ impl Engine {
         }
         mailbox.settle_unawaited(env, unawaited);
         self.announce(env, mailbox, feed_backlog, &changes);
+        let answered = answers.len();
         self.answer(env, answers);
+        self.linger.gather(mailbox, answered);
     }
 
     fn answer(&mut self, env: Env, answers: impl IntoIterator<Item = (Caller, Result<Reply>)>) {

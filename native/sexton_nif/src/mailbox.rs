@@ -138,6 +138,10 @@ impl Mailbox {
         (inputs, admitted)
     }
 
+    pub fn len(&self) -> usize {
+        self.queue.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }

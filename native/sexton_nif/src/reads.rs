@@ -98,7 +98,11 @@ fn if_open<'a, T: Encoder>(
 
 #[rustler::nif]
 fn table<'a>(env: Env<'a>, db: &Database, name: &str) -> Term<'a> {
-    if_open(env, db, || db.reader.table(name).map(Table).ok_or(Error::NoSuchTable))
+    if_open(env, db, || match db.reader.table(name) {
+        Some(id) => Ok(Table(id)),
+        // The snapshot may bring it.
+        None => db.reader.state().serving().and(Err(Error::NoSuchTable)),
+    })
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]

@@ -104,7 +104,13 @@ impl Cluster {
         let is_back = |write: &&Fact| {
             held.holds(write.event.dot) && !before.iter().any(|kept| std::ptr::eq(*kept, *write))
         };
-        before.iter().any(is_dropped) || after.iter().any(is_back)
+        // An offer that the new state beats needs no keeping.
+        let is_beaten = |write: &&&Fact| match cell.0.kind() {
+            Kind::MaxRegister => after.iter().any(|kept| kept.number >= write.number),
+            Kind::MinRegister => after.iter().any(|kept| kept.number <= write.number),
+            _ => false,
+        };
+        before.iter().filter(|write| !is_beaten(write)).any(is_dropped) || after.iter().any(is_back)
     }
 
     fn stray_cells(&self, node: usize) -> BTreeSet<Cell> {

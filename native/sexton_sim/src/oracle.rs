@@ -21,7 +21,7 @@ pub struct Fact {
     entry: Vec<u8>,
     /// `None` for a removal.
     pub value: Option<Vec<u8>>,
-    number: i128,
+    pub number: i128,
 }
 
 impl Fact {
