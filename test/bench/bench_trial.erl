@@ -34,6 +34,8 @@ stopped(Store, {Holders, Count}, Fun) ->
     Image = image(Store, Holders),
     bare(Count, fun(Nodes) ->
         [copy(filename:join(Image, Node), dir(Node)) || Node <- names(Holders)],
+        %% Or the copy would be written to disk on the trial's clock.
+        "" = os:cmd("sync"),
         Fun(Nodes)
     end);
 stopped(Store, Count, Fun) ->

@@ -3,7 +3,7 @@
 
 use super::sponsor::Chunk;
 use super::strays::Search;
-use super::{Replica, api::*};
+use super::{Replica, Sizes, api::*};
 use crate::event::Action;
 use crate::frame::{Message, Slice, Unreadable};
 use crate::ids::GroupId;
@@ -13,6 +13,8 @@ use crate::storage::{Space, Span};
 use crate::{Address, Origin, Result, codec};
 
 const RETRY_MILLIS: u64 = 400;
+/// The pause after each large chunk, which leaves the disk and the processors to the members' own writes.
+const REST_MILLIS: u64 = 3;
 /// A sponsor that is silent for this long is given up for another.
 const PATIENCE_MILLIS: u64 = 8_000;
 /// After this long without progress a caller stops waiting. The bootstrap goes on.
@@ -21,7 +23,8 @@ const HOPELESS_MILLIS: u64 = 30_000;
 #[derive(Default)]
 pub struct Bootstrap {
     attempt: Option<Attempt>,
-    asked_at: Option<u64>,
+    /// When to ask again, or for more.
+    pub ask_at: u64,
     pub moved_at: u64,
     pub joined: Joined,
 }
@@ -42,7 +45,7 @@ struct Attempt {
 
 impl Bootstrap {
     pub fn hurry(&mut self) {
-        self.asked_at = None;
+        self.ask_at = 0;
     }
 
     pub fn has_sponsor(&self) -> bool {
@@ -139,8 +142,8 @@ impl Replica {
         {
             self.reached("gave up on a sponsor");
         }
-        if self.bootstrap.asked_at.is_none_or(|at| self.now.millis - at >= RETRY_MILLIS) {
-            self.bootstrap.asked_at = Some(self.now.millis);
+        if self.now.millis >= self.bootstrap.ask_at {
+            self.bootstrap.ask_at = self.now.millis + RETRY_MILLIS;
             self.ask(quest);
         }
         Ok(false)
@@ -188,8 +191,9 @@ impl Replica {
         if slice.add_to(&mut attempt.received) && self.stage(&mut attempt).is_err() {
             return self.notice(Notice::FrameRefused { from: attempt.sponsor, why: Unreadable::Malformed });
         }
-        self.bootstrap =
-            Bootstrap { attempt: Some(attempt), moved_at: self.now.millis, ..Bootstrap::default() };
+        let is_large = slice.bytes.len() >= Sizes::default().frame_bytes / 2;
+        self.bootstrap.ask_at = self.now.millis + if is_large { REST_MILLIS } else { 0 };
+        (self.bootstrap.attempt, self.bootstrap.moved_at) = (Some(attempt), self.now.millis);
     }
 
     fn stage(&mut self, attempt: &mut Attempt) -> Result<()> {

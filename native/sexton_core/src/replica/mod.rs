@@ -234,8 +234,10 @@ impl Replica {
     }
 
     fn next_wake(&self) -> Option<u64> {
-        let polling = self.state() == State::Bootstrapping || self.sessions.any();
-        let wakes = [polling.then_some(POLL_MILLIS * 4), self.ship_delay(), self.waits_wake()];
+        let asking = (self.state() == State::Bootstrapping)
+            .then(|| self.bootstrap.ask_at.saturating_sub(self.now.millis).max(1));
+        let wakes =
+            [asking, self.sessions.any().then_some(POLL_MILLIS * 4), self.ship_delay(), self.waits_wake()];
         wakes.into_iter().flatten().min().filter(|_| !self.config.read_only)
     }
 
