@@ -43,7 +43,7 @@ stop(#sexton_db{name = Name, native = Native}) ->
     case sexton_registry:find(Name) of
         #sexton_db{native = Native} when is_pid(Supervisor) ->
             Monitor = monitor(process, Supervisor),
-            _ = catch sys:terminate(Supervisor, normal, infinity),
+            try sys:terminate(Supervisor, normal, infinity) catch exit:_AlreadyStopping -> ok end,
             receive {'DOWN', Monitor, _, _, _} -> ok end;
         _ ->
             ok

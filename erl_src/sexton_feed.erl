@@ -111,7 +111,9 @@ handle_info(_Other, State) ->
 
 -spec terminate(term(), #state{}) -> ok.
 terminate(shutdown, #state{subscribers = All}) ->
-    lists:foreach(fun(Ref) -> catch ets:delete(?MODULE, Ref) end, maps:keys(All));
+    %% In its user's own tree, a database can outlast the application and its table.
+    _ = [ets:delete(?MODULE, Ref) || sexton_registry:exists(), Ref <- maps:keys(All)],
+    ok;
 terminate(_Crash, _State) ->
     ok.
 
