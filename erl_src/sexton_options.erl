@@ -73,7 +73,8 @@ native(Name, #{seeds := Seeds, sync_interval := Sync, compaction_interval := Com
         seeds => [atom_to_binary(Seed) || is_list(Seeds), Seed <- Seeds],
         seed_from_connected => Seeds =:= connected,
         cluster => maps:get(cluster, Options, nil),
-        buffered => map_get(durability, Options) =:= buffered,
+        %% Memory has nothing to sync, so its live frontier is its durable one.
+        buffered => map_get(durability, Options) =:= buffered andalso map_get(storage, Options) =:= disk,
         read_only => map_get(read_only, Options),
         round_millis => case max(Sync, Compaction) of infinity -> nil; Millis -> Millis end,
         dir => case Options of #{storage := disk, dir := Dir} -> path(Dir); _ -> nil end,

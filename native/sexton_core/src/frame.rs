@@ -64,6 +64,15 @@ pub(crate) enum Refusal {
     Departed(Departure),
 }
 
+/// What a verdict answers. One given on other terms says nothing.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Question {
+    pub epoch: Epoch,
+    pub merge: Merge,
+    /// How many events the inquirer's writes spanned.
+    pub events: u64,
+}
+
 /// A stretch of something too large for one frame.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Slice<'a> {
@@ -117,10 +126,9 @@ pub(crate) enum Message<'a> {
         writes: Frontier,
         merge: Merge,
     },
-    /// `asked` is the inquirer's epoch and terms, since an answer on other terms says nothing.
     Verdict {
         name: Name,
-        asked: (Epoch, Merge),
+        asked: Question,
         covered: bool,
         member: bool,
     },

@@ -336,3 +336,16 @@ fn a_newer_store_is_refused_by_name() {
         Replica::open(Default::default(), Arc::new(storage), Arc::new(Reader::new(0)), Default::default(), 1);
     assert_eq!(opened.err(), Some(Error::NewerFormat { found: STORE_FORMAT + 1, supported: STORE_FORMAT }));
 }
+
+#[test]
+fn a_write_made_while_a_join_is_being_asked_refuses_it() {
+    let mut play =
+        Play::with(2, |cluster| cluster.nodes.iter_mut().for_each(|node| node.config.founders.clear()));
+    play.call(B, Request::Declare { name: "t".into(), kind: Kind::LwwRegister }).unwrap();
+    let join =
+        play.0.submit(B, Request::Join { address: address(A), merge: sexton_core::Merge::Refuse }).unwrap();
+    play.put(B, "k", "v");
+    (0..10).for_each(|_| play.0.advance(100).unwrap());
+    assert_eq!(play.0.take_reply(join).map(Result::err), Some(Some(Error::HasData)));
+    assert_eq!(play.read(B, "k").unwrap().0, "v");
+}

@@ -3,7 +3,7 @@
 use super::waits::Goal;
 use super::{Replica, api::*};
 use crate::event::{Action, Departure};
-use crate::frame::{Message, Refusal, Sender};
+use crate::frame::{Message, Question, Refusal, Sender};
 use crate::records::Phase;
 use crate::{Address, Error, Frontier, Name, Origin, Result};
 use std::collections::BTreeMap;
@@ -258,6 +258,8 @@ impl Replica {
             let why = Refusal::Departed(Departure::Removed);
             return self.send(from, &Message::Refused { origin: sender.origin, why });
         }
+        let asked =
+            Question { epoch: sender.epoch, merge, events: writes.count_beyond(&Frontier::default()) };
         let covered = self.records.covers(writes);
         let member = same_group
             && sender.origin != self.identity.origin
@@ -272,10 +274,7 @@ impl Replica {
         } else if !deliberate {
             self.doubts.told_diverged(name, self.now);
         }
-        self.send(
-            from,
-            &Message::Verdict { name: self.name().clone(), asked: (sender.epoch, merge), covered, member },
-        );
+        self.send(from, &Message::Verdict { name: self.name().clone(), asked, covered, member });
     }
 
     pub(super) fn hear_verdict(
@@ -283,16 +282,21 @@ impl Replica {
         from: Address,
         sender: Sender,
         name: Name,
-        merge: Merge,
+        Question { epoch, merge, events }: Question,
         covered: bool,
         member: bool,
     ) {
+        let is_fellow = member
+            && self.is_seated()
+            && self.records.roster.is_member(sender.origin)
+            && !self.doubts.any()
+            && !self.doubts.is_diverged(&name);
+        // Writes made since the question may not be covered, so it is asked again.
+        let is_outdated = self.writes_to_cover(merge).count_beyond(&Frontier::default()) != events;
+        if epoch != self.epoch || (covered && is_outdated && !is_fellow) {
+            return;
+        }
         if self.asked_to_join(&from) == Some(merge) {
-            let is_fellow = member
-                && self.is_seated()
-                && self.records.roster.is_member(sender.origin)
-                && !self.doubts.any()
-                && !self.doubts.is_diverged(&name);
             let is_under_way = match &self.identity.phase {
                 Phase::Joining(quest) => quest.group == Some(sender.group) && self.bootstrap.has_sponsor(),
                 phase => matches!(phase, Phase::Settling),

@@ -186,10 +186,9 @@ impl Replica {
             Message::Refused { origin, why } => self.hear_refusal(from, sender, origin, why),
             Message::Resign { applied } => self.hear_resignation(from, sender, &applied),
             Message::Inquire { name, writes, merge } => self.hear_inquiry(from, sender, name, &writes, merge),
-            Message::Verdict { name, asked: (epoch, merge), covered, member } if epoch == self.epoch => {
-                self.hear_verdict(from, sender, name, merge, covered, member);
+            Message::Verdict { name, asked, covered, member } => {
+                self.hear_verdict(from, sender, name, asked, covered, member)
             }
-            Message::Verdict { .. } => {}
             Message::Seat { attempt, name, former, writes } => {
                 return self.hear_seat_request(from, sender, attempt, name, former, &writes);
             }
