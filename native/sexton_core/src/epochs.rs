@@ -95,13 +95,9 @@ impl Epochs {
         frontier.covers(&self.reaped_by).then_some(frontier)
     }
 
-    /// Whether the peer has reaped an epoch of which `applied` holds more. It will never take the rest.
-    pub fn is_cut_short_by(&self, foreign: &Frontier, applied: &Frontier) -> bool {
-        let is_omitted = |retiring: &&Retiring| foreign.get(retiring.end.epoch) == 0;
-        let ends_sooner = |theirs: &Frontier, epoch| (1..applied.get(epoch)).contains(&theirs.get(epoch));
-        self.retiring.iter().filter(is_omitted).any(|Retiring { end, .. }| {
-            self.normalise(foreign).is_some_and(|theirs| ends_sooner(&theirs, end.epoch))
-        })
+    /// Whether a peer holds events past the end of a reaped epoch, which can never be applied here.
+    pub fn is_overrun_by(&self, foreign: &Frontier) -> bool {
+        foreign.dots().any(|dot| self.reaped.get(&dot.epoch).is_some_and(|reaped| dot.number > reaped.end))
     }
 
     /// Settles the retirements that `floor` covers, and returns the epochs to drop from frontiers.

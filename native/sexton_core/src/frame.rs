@@ -58,8 +58,8 @@ pub(crate) struct Status {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Refusal {
     OtherGroup,
-    /// The receiver claims a founder's seat that is no longer vacant.
-    SeatTaken,
+    /// The receiver claims a founder's seat that is taken, or holds events that can never be applied.
+    NoPlace,
     ClusterOff,
     Departed(Departure),
 }

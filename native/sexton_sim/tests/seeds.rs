@@ -5,7 +5,7 @@ use sexton_sim::{Counts, Options, Temper, describe_failure, run};
 /// Every seed that has ever failed.
 const REGRESSIONS: &[u64] = &[
     55, 177, 204, 864, 5856, 6194, 7685, 8207, 10081, 10817, 11199, 13709, 13900, 19119, 30606, 32970, 62883,
-    69813,
+    69813, 84861,
 ];
 
 fn pass(seeds: impl IntoIterator<Item = u64>, options: Options) -> Counts {

@@ -170,7 +170,7 @@ impl Replica {
                 }
             }
             Refusal::Departed(Departure::Left) if self.is_resigning() => self.depart(Departure::Left),
-            Refusal::Departed(_) | Refusal::SeatTaken => self.doubt(from),
+            Refusal::Departed(_) | Refusal::NoPlace => self.doubt(from),
         }
     }
 

@@ -127,13 +127,13 @@ impl Replica {
         }
         let seat_taken =
             status.founder && !roster.is_member(sender.origin) && !roster.is_vacant(&status.name);
-        if seat_taken {
-            self.send(from.clone(), &Message::Refused { origin: sender.origin, why: Refusal::SeatTaken });
+        // Only a copied disk can hold more of an epoch than its group agreed on.
+        let has_no_place = seat_taken || self.records.epochs.is_overrun_by(&status.position.durable);
+        if has_no_place {
+            self.send(from.clone(), &Message::Refused { origin: sender.origin, why: Refusal::NoPlace });
         }
         // A fence is what every member held. However stale the frame, only a restored disk lacks some.
-        let is_cut_short =
-            self.records.epochs.is_cut_short_by(&status.position.applied, &self.records.progress.applied);
-        if is_cut_short || !self.records.covers(&status.fence) {
+        if !self.records.covers(&status.fence) {
             self.reached("behind a fence");
             self.doubt(from.clone());
             return false;
@@ -142,7 +142,7 @@ impl Replica {
             self.meet_twin(from, status);
             return false;
         }
-        !seat_taken
+        !has_no_place
     }
 
     /// Another copy of this disk is live. One of the two must take a new origin.
