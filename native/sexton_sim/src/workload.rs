@@ -38,7 +38,12 @@ impl Workload {
             || vec![Kind::LwwRegister, Kind::ALL[random.usize(..Kind::ALL.len())]],
             |kind| vec![kind],
         );
-        Self { kinds, cells: random.usize(1..=CELLS.len()), contests: random.u32(..8) == 0, serial: 0 }
+        Self {
+            kinds,
+            cells: random.usize(1..=CELLS.len()),
+            contests: random.u32(..8) == 0 && only.is_none(),
+            serial: 0,
+        }
     }
 
     pub fn write(&mut self, cluster: &mut Cluster, node: usize) -> Outcome {
