@@ -22,7 +22,7 @@ const PATIENCE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_
 #[derive(Default)]
 struct Tally {
     writes: AtomicU64,
-    deleted: [AtomicU64; 4],
+    deleted: [AtomicU64; Space::COUNT],
 }
 
 pub struct Janitor {

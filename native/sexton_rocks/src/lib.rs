@@ -18,7 +18,8 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-const FAMILIES: [&str; 4] = ["default", "cells", "tombstones", "history"];
+const FAMILIES: [&str; Space::COUNT] =
+    ["default", "cells", "tombstones", "history", "versions", "expiries", "condensed"];
 
 fn family(db: &DB, space: Space) -> &ColumnFamily {
     db.cf_handle(FAMILIES[space as usize]).expect("every family is opened")

@@ -114,7 +114,7 @@ impl Replica {
     }
 
     fn clear_generation(&mut self, generation: Generation) {
-        for space in Space::GENERATIONAL {
+        for &space in Space::GENERATIONAL {
             self.cells.batch.clear(space, Span::prefix(&[generation], u64::MAX));
         }
     }

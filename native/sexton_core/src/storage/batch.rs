@@ -37,7 +37,7 @@ type Undo = (Space, Vec<u8>, Option<Option<Vec<u8>>>);
 /// Changes to be written at once. Until then they can be read through, over the stored rows.
 #[derive(Debug, Default)]
 pub struct Batch {
-    spaces: [Changes; 4],
+    spaces: [Changes; Space::COUNT],
     undo: Option<Vec<Undo>>,
 }
 

@@ -9,7 +9,7 @@ type Bytes = Arc<[u8]>;
 
 /// Storage that touches no file. Its maps share structure, so a copy costs nothing.
 #[derive(Default)]
-pub struct Memory(RwLock<[OrdMap<Bytes, Bytes>; 4]>);
+pub struct Memory(RwLock<[OrdMap<Bytes, Bytes>; Space::COUNT]>);
 
 impl Clone for Memory {
     fn clone(&self) -> Self {

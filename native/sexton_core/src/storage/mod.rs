@@ -15,12 +15,22 @@ pub enum Space {
     Cells,
     Tombstones,
     History,
+    /// The superseded versions of versioned tables.
+    Versions,
+    /// The cells that expire, by time.
+    Expiries,
+    /// History that is kept by key, for members that are away.
+    Condensed,
 }
 
 impl Space {
-    pub const ALL: [Space; 4] = [Space::Records, Space::Cells, Space::Tombstones, Space::History];
+    pub const COUNT: usize = 7;
+    pub const ALL: [Space; Self::COUNT] = {
+        use Space::*;
+        [Records, Cells, Tombstones, History, Versions, Expiries, Condensed]
+    };
     /// The spaces whose keys start with a generation.
-    pub const GENERATIONAL: [Space; 3] = [Space::Cells, Space::Tombstones, Space::History];
+    pub const GENERATIONAL: &[Space] = Self::ALL.split_at(1).1;
 }
 
 /// Takes a key and a value, and says whether the scan goes on.
