@@ -3,7 +3,7 @@
 CARGO := sh scripts/cargo
 export ERL_EPMD_ADDRESS := 127.0.0.1
 
-.PHONY: all tools test lint dialyzer shell demo bench sim clean
+.PHONY: all tools test lint dialyzer shell demo bench sim soak clean
 
 all: tools
 	rebar3 compile
@@ -54,6 +54,15 @@ SEEDS ?= 100000
 
 sim:
 	cargo run --locked --release --package sexton_sim -- 0 $(SEEDS)
+
+comma := ,
+SOAKED = $(patsubst test/%_SUITE.erl,%,$(shell grep -l quick_or_long test/*_SUITE.erl))
+
+# The long form of each suite that has one. ONLY=crash,churn chooses.
+soak: all
+	@set -e; for name in $(or $(subst $(comma), ,$(ONLY)),$(SOAKED)); do \
+		SOAK=1 rebar3 ct --suite test/$${name}_SUITE; \
+	done
 
 clean:
 	rm -rf _build target priv

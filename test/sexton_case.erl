@@ -1,7 +1,7 @@
 %% What the single-node suites share. A case may open the databases `db' and `other'; both are closed after it.
 -module(sexton_case).
 
--export([on_both_storages/1, set_storage/2, setup/1, cleanup/1]).
+-export([on_both_storages/1, set_storage/2, setup/1, cleanup/1, quick_or_long/2]).
 -export([dir/1, dir/2, open/1, open/2, table/1, table/2, table/3, value/2, pairs/1, key/1, each_key/3, status/1]).
 -export([applier/0, kill_applier/0, while_suspended/1, in_background/1, result/1, elsewhere/1]).
 -export([assert_badarg/2, assert_mentions/2]).
@@ -25,6 +25,13 @@ cleanup(Config) ->
     ok = logger:remove_primary_filter(?MODULE),
     lists:foreach(fun sexton:close/1, [db, other]),
     ok = file:del_dir_r(proplists:get_value(scratch, Config)).
+
+%% `make soak' runs the suites that call this, in their long form.
+quick_or_long(Quick, Long) ->
+    case os:getenv("SOAK") of
+        "1" -> Long;
+        _ -> Quick
+    end.
 
 dir(Config) ->
     dir(Config, "db").
