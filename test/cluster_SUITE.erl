@@ -266,7 +266,7 @@ the_disk_shrinks_unasked(Config) ->
     [A, B, _] = Nodes = ?config(nodes, Config),
     found(Nodes),
     {Keys, Bytes} = {lists:seq(1, 20000), 200000000},
-    Sizes = fun() -> [lists:sum([filelib:file_size(File) || File <- files(Node)]) || Node <- Nodes] end,
+    Sizes = fun() -> [sexton_case:size_of(dir(Node)) || Node <- Nodes] end,
     fill(A, Keys, Bytes div length(Keys)),
     reclaimed(Nodes),
     ?assert(lists:min(Sizes()) >= Bytes),
@@ -292,7 +292,7 @@ an_idle_cluster_writes_nothing(Config) ->
     ?assertNotEqual(Idle, Contents()).
 
 files(Node) ->
-    filelib:fold_files(dir(Node), "", true, fun(File, Files) -> [File | Files] end, []).
+    sexton_case:files(dir(Node)).
 
 %%% Crashes
 

@@ -2,8 +2,6 @@
 -module(crdt_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
-
 -import(sexton_case, [open/1, open/2, table/1, table/2, value/2, pairs/1, key/1, status/1]).
 
 -define(SETS, [g_set, two_p_set, aw_set, rw_set]).
@@ -14,7 +12,7 @@
 -define(MAX, ((1 bsl 63) - 1)).
 -define(MIN, -(1 bsl 63)).
 
-suite() -> [{timetrap, {minutes, 2}}].
+-include("sexton_case_suite.hrl").
 
 all() ->
     [
@@ -46,11 +44,6 @@ groups() ->
         long_entries,
         large_cells_are_whole_in_ranges
     ]).
-
-init_per_group(Storage, Config) -> sexton_case:set_storage(Storage, Config).
-end_per_group(_, _) -> ok.
-init_per_testcase(_, Config) -> sexton_case:setup(Config).
-end_per_testcase(_, Config) -> sexton_case:cleanup(Config).
 
 %% Operations, each with the value that follows it. Every script ends on a live cell.
 script(lww_register) ->

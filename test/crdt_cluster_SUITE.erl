@@ -4,18 +4,9 @@
 
 -import(sexton_cluster, [found/2, heal/0, on/2, db/2, db/3, eventually/2, until_status/2, reclaimed/1]).
 
--include_lib("common_test/include/ct.hrl").
--include_lib("stdlib/include/assert.hrl").
+-include("sexton_cluster_suite.hrl").
 
--define(R, <<"r">>).
 -define(K, <<"k">>).
-
-suite() -> [{timetrap, {minutes, 2}}].
-
-init_per_suite(Config) -> sexton_cluster:start(disterl, 3, Config).
-end_per_suite(Config) -> sexton_cluster:stop(Config).
-init_per_testcase(_Case, Config) -> sexton_cluster:begin_case(Config).
-end_per_testcase(_Case, Config) -> sexton_cluster:end_case(Config).
 
 all() ->
     [

@@ -2,8 +2,6 @@
 -module(data_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
-
 -import(sexton_case, [table/1, table/2, table/3, value/2, pairs/1, key/1, each_key/3, status/1]).
 -import(sexton_case, [while_suspended/1, in_background/1, result/1]).
 -import(sexton_nodes, [until/1]).
@@ -11,7 +9,7 @@
 -define(LWW, lww_register).
 -define(MiB, (1 bsl 20)).
 
-suite() -> [{timetrap, {minutes, 2}}].
+-include("sexton_case_suite.hrl").
 
 all() ->
     [
@@ -49,11 +47,6 @@ groups() ->
         caller_timestamps_cannot_undo_a_reclaimed_delete,
         behaves_as_a_map
     ]).
-
-init_per_group(Storage, Config) -> sexton_case:set_storage(Storage, Config).
-end_per_group(_, _) -> ok.
-init_per_testcase(_, Config) -> sexton_case:setup(Config).
-end_per_testcase(_, Config) -> sexton_case:cleanup(Config).
 
 %%% Cells
 

@@ -2,14 +2,12 @@
 -module(database_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
-
 -import(sexton_case, [dir/1, dir/2, open/1, open/2, table/1, table/2, table/3, value/2, key/1, status/1]).
 -import(sexton_nodes, [until/1]).
 
 -define(LWW, lww_register).
 
-suite() -> [{timetrap, {minutes, 2}}].
+-include("sexton_case_suite.hrl").
 
 all() ->
     [
@@ -55,11 +53,6 @@ groups() ->
         databases_are_separate,
         backup_is_consistent_under_writes
     ]).
-
-init_per_group(Storage, Config) -> sexton_case:set_storage(Storage, Config).
-end_per_group(_, _) -> ok.
-init_per_testcase(_, Config) -> sexton_case:setup(Config).
-end_per_testcase(_, Config) -> sexton_case:cleanup(Config).
 
 %%% Opening and closing
 

@@ -9,18 +9,10 @@
 ]).
 -import(sexton_nodes, [until/2]).
 
--include_lib("common_test/include/ct.hrl").
--include_lib("stdlib/include/assert.hrl").
+-define(NODES, 4).
+-include("sexton_cluster_suite.hrl").
 
--define(YEAR, (365 * 24 * 3600000)).
 -define(NOTHING_REPLAYED, {ok, #{replayed => 0, set_aside => 0}}).
-
-suite() -> [{timetrap, {minutes, 2}}].
-
-init_per_suite(Config) -> sexton_cluster:start(disterl, 4, Config).
-end_per_suite(Config) -> sexton_cluster:stop(Config).
-init_per_testcase(_Case, Config) -> sexton_cluster:begin_case(Config).
-end_per_testcase(_Case, Config) -> sexton_cluster:end_case(Config).
 
 all() ->
     [

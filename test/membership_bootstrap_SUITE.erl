@@ -8,19 +8,11 @@
     until_members/1, converged/1, reclaimed/1, assert_says/2
 ]).
 
--include_lib("common_test/include/ct.hrl").
--include_lib("stdlib/include/assert.hrl").
+-define(NODES, 4).
+-include("sexton_cluster_suite.hrl").
 
--define(R, <<"r">>).
 %% Of 1 KB each: over a hundred frames.
 -define(ROWS, 25000).
-
-suite() -> [{timetrap, {minutes, 2}}].
-
-init_per_suite(Config) -> sexton_cluster:start(disterl, 4, Config).
-end_per_suite(Config) -> sexton_cluster:stop(Config).
-init_per_testcase(_Case, Config) -> sexton_cluster:begin_case(Config).
-end_per_testcase(_Case, Config) -> sexton_cluster:end_case(Config).
 
 all() ->
     [

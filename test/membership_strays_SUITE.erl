@@ -7,17 +7,7 @@
     key/1, until_status/2, until_read/3, until_members/1, reclaimed/1, rounds_pass/2, assert_says/2
 ]).
 
--include_lib("common_test/include/ct.hrl").
--include_lib("stdlib/include/assert.hrl").
-
--define(R, <<"r">>).
-
-suite() -> [{timetrap, {minutes, 2}}].
-
-init_per_suite(Config) -> sexton_cluster:start(disterl, 3, Config).
-end_per_suite(Config) -> sexton_cluster:stop(Config).
-init_per_testcase(_Case, Config) -> sexton_cluster:begin_case(Config).
-end_per_testcase(_Case, Config) -> sexton_cluster:end_case(Config).
+-include("sexton_cluster_suite.hrl").
 
 all() ->
     [

@@ -4,7 +4,7 @@
 -export([on_both_storages/1, set_storage/2, setup/1, cleanup/1, quick_or_long/2]).
 -export([dir/1, dir/2, open/1, open/2, table/1, table/2, table/3, value/2, pairs/1, key/1, each_key/3, status/1]).
 -export([applier/0, kill_applier/0, while_suspended/1, in_background/1, result/1, elsewhere/1]).
--export([assert_badarg/2, assert_mentions/2]).
+-export([assert_badarg/2, assert_mentions/2, reopen/1, reopen/2, files/1, size_of/1, files_holding/2]).
 
 -include("sexton_case.hrl").
 
@@ -24,6 +24,7 @@ setup(Config) ->
 cleanup(Config) ->
     ok = logger:remove_primary_filter(?MODULE),
     lists:foreach(fun sexton:close/1, [db, other]),
+    ok = sexton_nif:shift_clock(0),
     ok = file:del_dir_r(proplists:get_value(scratch, Config)).
 
 %% `make soak' runs the suites that call this, in their long form.
@@ -52,6 +53,13 @@ open(Config, Options) ->
     },
     {ok, Db} = sexton:open(db, maps:merge(Defaults, Options)),
     Db.
+
+reopen(Config) ->
+    reopen(Config, #{}).
+
+reopen(Config, Options) ->
+    ok = sexton:close(db),
+    open(Config, Options).
 
 %% A table in the open database, named after its CRDT.
 table(Crdt) ->
@@ -84,6 +92,22 @@ each_key(Table, Count, Op) ->
 
 status(Key) ->
     maps:get(Key, sexton:status(db)).
+
+files(Dir) ->
+    filelib:fold_files(Dir, "", true, fun(File, Files) -> [File | Files] end, []).
+
+size_of(Dir) ->
+    lists:sum([filelib:file_size(File) || File <- files(Dir)]).
+
+%% The files that hold the bytes, raw or in hex. A running database may remove a file, having moved its contents.
+files_holding(Bytes, Dir) ->
+    Hex = binary:encode_hex(Bytes),
+    Forms = [Bytes, Hex, string:lowercase(Hex)],
+    Contents = [{File, file:read_file(File)} || File <- files(Dir)],
+    case lists:keymember({error, enoent}, 2, Contents) of
+        true -> files_holding(Bytes, Dir);
+        false -> [File || {File, Read} <- Contents, binary:match(element(2, {ok, _} = Read), Forms) =/= nomatch]
+    end.
 
 applier() ->
     whereis(sexton_registry:process(db, applier)).

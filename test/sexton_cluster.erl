@@ -6,7 +6,9 @@
 -export([isolate/1, heal/0, heal/1, connect/1, shift_clock/2, cut_off/1]).
 -export([found/1, found/2, open/2, options/2, close/1, wipe/1, dir/1, copy_dir/2]).
 -export([on/2, db/2, db/3, write/3, write/4, delete/2, read/2, rows/1, fill/3, key/1, origin/1]).
--export([eventually/2, until_status/2, until_read/3, until_members/1, converged/1, reclaimed/1, rounds_pass/2]).
+-export([table/3, table/4, read/3, restart/2, traffic/1]).
+-export([eventually/2, until_each/3, until_status/2, until_read/3, until_members/1]).
+-export([converged/1, reclaimed/1, rounds_pass/2]).
 -export([start_load/2, stop_load/1, logged/1, stall_events/1, assert_says/2]).
 -export([log/2, note_stall/4]).
 
@@ -139,6 +141,13 @@ connect(Nodes) ->
     [true = call(From, net_kernel, connect_node, [To]) || current(transport) =:= disterl, From <- Nodes, To <- Nodes],
     ok.
 
+%% The bytes that a node has sent and received on its present connections of Erlang distribution.
+traffic(Node) ->
+    call(Node, fun() ->
+        Counts = [inet:getstat(Socket, [recv_oct, send_oct]) || {_, Socket} <- erlang:system_info(dist_ctrl)],
+        lists:sum([Bytes || {ok, Directions} <- Counts, {_, Bytes} <- Directions])
+    end).
+
 %%% Databases
 
 found(Nodes) ->
@@ -172,6 +181,12 @@ options(Node, Options) ->
 
 close(Node) ->
     ok = db(Node, close).
+
+%% By `kill -9', unless the node is down already.
+restart(Node, Options) ->
+    sexton_nodes:kill(Node),
+    boot(Node),
+    open(Node, Options).
 
 wipe(Node) ->
     close(Node),
@@ -207,7 +222,11 @@ db(Node, Function, Args) ->
     call(Node, sexton, Function, [current(db) | Args]).
 
 table(Node, Function, Args) ->
-    call(Node, sexton, Function, [{current(db), t}, ?REALM | Args]).
+    table(Node, t, Function, Args).
+
+%% Calls `sexton:Function(Table, Realm, Args...)' on a node.
+table(Node, Table, Function, Args) ->
+    call(Node, sexton, Function, [{current(db), Table}, ?REALM | Args]).
 
 write(Node, Key, Value) ->
     ok = write(Node, Key, Value, #{}).
@@ -219,10 +238,13 @@ delete(Node, Key) ->
     ok = table(Node, delete, [key(Key)]).
 
 read(Node, Key) ->
-    case table(Node, read, [key(Key)]) of
-        {ok, {Value, _Hlc}} -> {ok, Value};
-        Error -> Error
-    end.
+    without_time(table(Node, read, [key(Key)])).
+
+read(Node, Key, Options) ->
+    without_time(table(Node, read, [key(Key), Options])).
+
+without_time({ok, {Value, _Hlc}}) -> {ok, Value};
+without_time(Error) -> Error.
 
 %% For tables whose keys are atoms.
 rows(Node) ->

@@ -2,15 +2,13 @@
 -module(subscribe_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
-
 -import(sexton_case, [table/1, table/2, table/3, key/1, each_key/3]).
 -import(sexton_nodes, [until/1]).
 
 -define(LWW, lww_register).
 -define(FLOOD, 60000).
 
-suite() -> [{timetrap, {minutes, 2}}].
+-include("sexton_case_suite.hrl").
 
 all() ->
     [
@@ -32,11 +30,6 @@ groups() ->
         changes_arrive_in_order,
         writes_that_change_nothing_are_not_sent
     ]).
-
-init_per_group(Storage, Config) -> sexton_case:set_storage(Storage, Config).
-end_per_group(_, _) -> ok.
-init_per_testcase(_, Config) -> sexton_case:setup(Config).
-end_per_testcase(_, Config) -> sexton_case:cleanup(Config).
 
 a_change_describes_its_write(Config) ->
     T = table(Config, ?LWW),
