@@ -10,7 +10,7 @@ const MARKER: &str = "SEXTON";
 /// Marks a Bondy projection instead, which no call for databases will then touch.
 const PROJECTION_MARKER: &str = "SEXTON_PROJECTION";
 
-fn io(dir: &Path) -> impl Fn(std::io::Error) -> Error {
+pub fn io(dir: &Path) -> impl Fn(std::io::Error) -> Error {
     move |cause| Error::Storage(format!("{}: {cause}", dir.display()))
 }
 

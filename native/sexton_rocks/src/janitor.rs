@@ -1,8 +1,8 @@
 //! Sees to it that deleted rows leave the disk. Left alone, an idle RocksDB keeps them for weeks.
 
-use crate::family;
+use crate::{family, flush, property};
 use crossbeam::channel::{RecvTimeoutError, Sender, bounded};
-use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, FlushOptions};
+use rocksdb::{BottommostLevelCompaction, CompactOptions, DB};
 use sexton_core::storage::{Batch, Space};
 use sexton_core::{Error, Result};
 use std::sync::Arc;
@@ -42,7 +42,8 @@ impl Janitor {
                 if quiet
                     && Space::ALL.iter().map(|&space| buffered_bytes(&db, space)).sum::<u64>() > TRIFLE * 8
                 {
-                    flush(&db);
+                    // A failure here fails the next write.
+                    _ = flush(&db);
                 }
                 for (chore, deleted) in chores.iter_mut().zip(&shared.deleted) {
                     chore.tend(&db, deleted.swap(0, Relaxed), quiet);
@@ -99,7 +100,7 @@ impl Chore {
         let patience = if mostly_garbage { Duration::ZERO } else { self.patience };
         let due = waited >= if quiet { patience } else { patience.max(BUSY_REST) };
         if due && before > TRIFLE {
-            flush(db);
+            _ = flush(db);
             let mut options = CompactOptions::default();
             options.set_exclusive_manual_compaction(false);
             options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
@@ -112,19 +113,10 @@ impl Chore {
     }
 }
 
-fn property(db: &DB, space: Space, name: &str) -> u64 {
-    db.property_int_value_cf(family(db, space), name).ok().flatten().unwrap_or(0)
-}
-
 fn buffered_bytes(db: &DB, space: Space) -> u64 {
     property(db, space, "rocksdb.cur-size-all-mem-tables")
 }
 
 fn bytes(db: &DB, space: Space) -> u64 {
     buffered_bytes(db, space) + property(db, space, "rocksdb.live-sst-files-size")
-}
-
-/// A log file goes only once every family in it is flushed. A failure here fails the next write.
-pub fn flush(db: &DB) {
-    drop(db.flush_cfs_opt(&Space::ALL.map(|space| family(db, space)), &FlushOptions::default()));
 }

@@ -15,6 +15,7 @@ use std::path::Path;
 
 pub const FILE: &str = "JOURNAL";
 const CAPACITY: usize = 256 << 10;
+const PAGE: usize = 4096;
 const LARGEST_RECORD: usize = 32 << 10;
 /// A record starts with a checksum of the rest, its batch's length, and RocksDB's sequence number
 /// before the batch. The first has no batch, and holds the number up to which the log is synced.
@@ -80,8 +81,16 @@ impl Journal {
         self.file.write_all_at(&record, at as u64)
     }
 
+    /// Overwrites every batch that is recorded here.
+    pub fn wipe(&mut self, db: &DB) -> Result<()> {
+        self.end = None;
+        db.flush_wal(true).map_err(fault)?;
+        let wiped = self.record(db, 0, &[]).and_then(|()| zero(&self.file, HEADER));
+        wiped.and_then(|()| self.file.sync_data()).map_err(io)
+    }
+
     /// With RocksDB's log synced, the journal holds nothing of use.
-    pub fn close(self, db: &DB) -> Result<()> {
+    pub fn close(&self, db: &DB) -> Result<()> {
         db.flush_wal(true).map_err(fault)?;
         fs::remove_file(db.path().join(FILE)).map_err(io)
     }
@@ -89,11 +98,18 @@ impl Journal {
 
 fn create(dir: &Path) -> std::io::Result<File> {
     let file = File::create(dir.join(FILE))?;
-    // Page by page, or the page cache would keep it in large units and write those whole.
-    (0..CAPACITY).step_by(4096).try_for_each(|at| file.write_all_at(&[0; 4096], at as u64))?;
+    zero(&file, 0)?;
     file.sync_all()?;
     File::open(dir)?.sync_all()?;
     Ok(file)
+}
+
+/// Page by page, or the page cache would keep the file in large units and write those whole.
+fn zero(file: &File, from: usize) -> std::io::Result<()> {
+    (0..CAPACITY).step_by(PAGE).try_for_each(|page| {
+        let at = page.max(from);
+        file.write_all_at(&[0; PAGE][at - page..], at as u64)
+    })
 }
 
 fn lost(db: &DB) -> Error {

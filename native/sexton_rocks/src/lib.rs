@@ -3,6 +3,8 @@
 mod directory;
 mod janitor;
 mod journal;
+mod purge;
+mod raw;
 mod tuning;
 
 pub use directory::{create, destroy};
@@ -11,8 +13,9 @@ pub use tuning::Tuning;
 use janitor::Janitor;
 use journal::Journal;
 use parking_lot::Mutex;
-use rocksdb::{ColumnFamily, DB, ErrorKind, ReadOptions, Snapshot, WriteBatch};
-use sexton_core::storage::{Batch, Rows, Space, Storage, Visit};
+use purge::Purger;
+use rocksdb::{ColumnFamily, DB, ErrorKind, FlushOptions, ReadOptions, Snapshot, WriteBatch};
+use sexton_core::storage::{Batch, Purge, Rows, Space, Span, Storage, Visit};
 use sexton_core::{Error, Result};
 use std::fs::File;
 use std::path::Path;
@@ -23,6 +26,15 @@ const FAMILIES: [&str; Space::COUNT] =
 
 fn family(db: &DB, space: Space) -> &ColumnFamily {
     db.cf_handle(FAMILIES[space as usize]).expect("every family is opened")
+}
+
+fn property(db: &DB, space: Space, name: &str) -> u64 {
+    db.property_int_value_cf(family(db, space), name).ok().flatten().unwrap_or(0)
+}
+
+/// A log file goes only once every family in it is flushed.
+fn flush(db: &DB) -> Result<()> {
+    db.flush_cfs_opt(&Space::ALL.map(|space| family(db, space)), &FlushOptions::default()).map_err(fault)
 }
 
 fn fault(error: rocksdb::Error) -> Error {
@@ -43,8 +55,14 @@ fn is_contention(message: &str) -> bool {
 pub struct Rocks {
     db: Arc<DB>,
     /// `None` when read-only.
-    writer: Option<(Mutex<Journal>, Janitor)>,
+    writer: Option<Writer>,
     _claim: Option<File>,
+}
+
+struct Writer {
+    journal: Arc<Mutex<Journal>>,
+    janitor: Janitor,
+    purger: Purger,
 }
 
 impl Rocks {
@@ -64,8 +82,9 @@ impl Rocks {
         // A newer release may have added families. They are opened so that its format can be named.
         let known = DB::list_cf(&options, dir).unwrap_or_default();
         let db = Arc::new(DB::open_cf_descriptors(&options, dir, tuning.families(known)).map_err(fault)?);
-        let writer = Some((Mutex::new(Journal::open(&db)?), Janitor::start(db.clone())?));
-        Ok(Self { db, writer, _claim })
+        let journal = Arc::new(Mutex::new(Journal::open(&db)?));
+        let (janitor, purger) = (Janitor::start(db.clone())?, Purger::start(db.clone(), journal.clone())?);
+        Ok(Self { db, writer: Some(Writer { journal, janitor, purger }), _claim })
     }
 
     /// Changes no file.
@@ -82,12 +101,15 @@ impl Rocks {
 
 impl Drop for Rocks {
     fn drop(&mut self) {
-        if let Some((journal, janitor)) = self.writer.take() {
-            _ = journal.into_inner().close(&self.db);
+        if let Some(Writer { journal, janitor, purger }) = self.writer.take() {
+            purger.interrupt();
+            raw::stop_manual_compactions(&self.db);
+            _ = journal.lock().close(&self.db);
             // With nothing to replay, the next open is quick. If this fails the log still has it all.
-            janitor::flush(&self.db);
+            _ = flush(&self.db);
             self.db.cancel_all_background_work(false);
             janitor.stop();
+            purger.stop();
         }
     }
 }
@@ -132,7 +154,7 @@ impl Storage for Rocks {
                 }
             }
         }
-        let (journal, janitor) = self.writer.as_ref().ok_or(Error::ReadOnly)?;
+        let Writer { journal, janitor, .. } = self.writer.as_ref().ok_or(Error::ReadOnly)?;
         journal.lock().write(&self.db, rows, sync)?;
         janitor.note(batch);
         Ok(())
@@ -140,6 +162,13 @@ impl Storage for Rocks {
 
     fn snapshot(&self) -> Box<dyn Rows> {
         Box::new(Frozen::new(self.db.clone(), |db| db.snapshot()))
+    }
+
+    fn purge(&self, spans: Vec<(Space, Span)>) -> Purge {
+        match &self.writer {
+            Some(writer) => writer.purger.ask(spans, self.db.latest_sequence_number()),
+            None => Arc::new(Err(Error::ReadOnly).into()),
+        }
     }
 
     fn disk_bytes(&self) -> u64 {

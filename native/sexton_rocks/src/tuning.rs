@@ -4,6 +4,10 @@ use rocksdb::{
     Env, LogLevel, Options,
 };
 
+/// The manifest is written anew when it is past both of these.
+pub const MANIFEST_LIMITS: [(&str, u64); 2] =
+    [("max_manifest_file_size", 1 << 20), ("max_manifest_space_amp_pct", 500)];
+
 #[derive(Debug, Clone, Copy)]
 pub struct Tuning {
     /// Bytes for write buffers and the block cache together.
@@ -39,13 +43,10 @@ impl Tuning {
         options.set_keep_log_file_num(2);
         options.set_stats_dump_period_sec(0);
         options.set_stats_persist_period_sec(0);
-        options.set_max_manifest_file_size(1 << 20);
         // Preallocated log space would count against a directory that has been emptied.
-        options
-            .get_options_from_string(
-                "allow_fallocate=false;track_and_verify_wals=true;avoid_unnecessary_blocking_io=true",
-            )
-            .expect("known options")
+        let others = "allow_fallocate=false;track_and_verify_wals=true;avoid_unnecessary_blocking_io=true";
+        let manifest = MANIFEST_LIMITS.map(|(name, value)| format!("{name}={value};")).concat();
+        options.get_options_from_string(manifest + others).expect("known options")
     }
 
     /// Ours, and then any others among `known`.

@@ -1,4 +1,4 @@
-use sexton_core::storage::{Batch, Memory, Rows, Space, Storage, Visit};
+use sexton_core::storage::{Batch, Memory, Purge, Rows, Space, Span, Storage, Visit};
 use sexton_core::{Error, Result};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -58,6 +58,10 @@ impl Storage for Disk {
 
     fn snapshot(&self) -> Box<dyn Rows> {
         self.rows.snapshot()
+    }
+
+    fn purge(&self, spans: Vec<(Space, Span)>) -> Purge {
+        self.rows.purge(spans)
     }
 
     fn disk_bytes(&self) -> u64 {

@@ -1,4 +1,4 @@
-use super::{Batch, Rows, Space, Storage, Visit};
+use super::{Batch, Purge, Rows, Space, Span, Storage, Visit};
 use crate::Result;
 use imbl::OrdMap;
 use parking_lot::RwLock;
@@ -57,6 +57,10 @@ impl Storage for Memory {
 
     fn snapshot(&self) -> Box<dyn Rows> {
         Box::new(self.clone())
+    }
+
+    fn purge(&self, _spans: Vec<(Space, Span)>) -> Purge {
+        Arc::new(Ok(()).into())
     }
 
     fn disk_bytes(&self) -> u64 {

@@ -7,6 +7,7 @@ pub use batch::{Batch, Changes, Span};
 pub use memory::Memory;
 
 use crate::{Result, keys};
+use std::sync::{Arc, OnceLock};
 
 /// The column families.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,12 +68,19 @@ pub trait Rows: Send + Sync {
 
 pub type OwnedRows = Vec<(Vec<u8>, Vec<u8>)>;
 
+/// The outcome of [`Storage::purge`], which is set when it ends.
+pub type Purge = Arc<OnceLock<Result<()>>>;
+
 pub trait Storage: Rows {
     /// Applies a batch atomically. With `sync`, it and every earlier one survive a power cut.
     fn write(&self, batch: &Batch, sync: bool) -> Result<()>;
 
     /// The rows as they are now, whatever is written later.
     fn snapshot(&self) -> Box<dyn Rows>;
+
+    /// Starts removing from every file what has so far been deleted or overwritten in `spans`, with the
+    /// deletes that name it. It waits for the snapshots and scans that can still see any of that.
+    fn purge(&self, spans: Vec<(Space, Span)>) -> Purge;
 
     fn disk_bytes(&self) -> u64;
 }

@@ -1,0 +1,70 @@
+//! The few calls of RocksDB's C API that the `rocksdb` crate does not wrap.
+
+use crate::FAMILIES;
+use librocksdb_sys as ffi;
+use rocksdb::{AsRawPtr, DB};
+use sexton_core::storage::Space;
+use sexton_core::{Error, Result};
+use std::ffi::{CStr, CString, c_char};
+use std::ops::RangeInclusive;
+
+/// A table file that is in use.
+pub struct Table {
+    pub name: String,
+    pub space: Space,
+    pub level: i32,
+    pub keys: RangeInclusive<Vec<u8>>,
+    pub sequences: RangeInclusive<u64>,
+}
+
+pub fn tables(db: &DB) -> Vec<Table> {
+    // SAFETY: `db` is open, every index is below the count, and all is copied before the list is freed.
+    unsafe {
+        let list = ffi::rocksdb_livefiles(db.as_raw_ptr());
+        let text = |text| CStr::from_ptr(text).to_string_lossy();
+        let key = |read: unsafe extern "C" fn(_, _, *mut usize) -> *const c_char, index| {
+            let mut length = 0;
+            let start = read(list, index, &raw mut length);
+            std::slice::from_raw_parts(start.cast::<u8>(), length).to_vec()
+        };
+        let table = |index| {
+            let family = text(ffi::rocksdb_livefiles_column_family_name(list, index));
+            Some(Table {
+                name: text(ffi::rocksdb_livefiles_name(list, index)).trim_start_matches('/').into(),
+                space: Space::ALL[FAMILIES.iter().position(|&name| name == family)?],
+                level: ffi::rocksdb_livefiles_level(list, index),
+                keys: key(ffi::rocksdb_livefiles_smallestkey, index)
+                    ..=key(ffi::rocksdb_livefiles_largestkey, index),
+                sequences: ffi::rocksdb_livefiles_smallest_seqno(list, index)
+                    ..=ffi::rocksdb_livefiles_largest_seqno(list, index),
+            })
+        };
+        let tables = (0..ffi::rocksdb_livefiles_count(list)).filter_map(table).collect();
+        ffi::rocksdb_livefiles_destroy(list);
+        tables
+    }
+}
+
+pub fn set_options<const N: usize>(db: &DB, options: [(&str, u64); N]) -> Result<()> {
+    let text = |text: String| CString::new(text).expect("an option has no zero byte");
+    let options = options.map(|(name, value)| (text(name.into()), text(value.to_string())));
+    let names = options.each_ref().map(|(name, _)| name.as_ptr());
+    let values = options.each_ref().map(|(_, value)| value.as_ptr());
+    let mut error = std::ptr::null_mut();
+    // SAFETY: `db` is open, the strings outlive the call, and an error is ours to free.
+    unsafe {
+        ffi::rocksdb_set_db_options(db.as_raw_ptr(), N as _, names.as_ptr(), values.as_ptr(), &raw mut error);
+        if error.is_null() {
+            return Ok(());
+        }
+        let message = CStr::from_ptr(error).to_string_lossy().into_owned();
+        ffi::rocksdb_free(error.cast());
+        Err(Error::Storage(message))
+    }
+}
+
+/// Also ends those that are still queued, perhaps behind another database's.
+pub fn stop_manual_compactions(db: &DB) {
+    // SAFETY: `db` is open.
+    unsafe { ffi::rocksdb_disable_manual_compaction(db.as_raw_ptr()) }
+}
