@@ -13,6 +13,15 @@ pub trait Version: Clone {
     fn value_bytes(&self) -> usize;
     fn rank(&self) -> Rank<Self::Id>;
     fn vector(&self) -> impl Iterator<Item = (Self::Id, u64)>;
+
+    /// Of its rank. This and `is_copy_of` are asked often, so give them a shortcut if `rank` is slow.
+    fn sum(&self) -> u128 {
+        self.rank().sum
+    }
+
+    fn is_copy_of(&self, other: &Self) -> bool {
+        identity(self) == identity(other)
+    }
 }
 
 #[derive(Clone)]

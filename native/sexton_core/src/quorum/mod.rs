@@ -9,6 +9,7 @@ mod rule;
 mod vector;
 
 pub use cluster::{Cluster, Member, Version};
+pub use keys::LONGEST_GAP;
 pub use plan::Plan;
 pub use recovery::Recovery;
 pub use rule::{Verdict, decide, pinned};

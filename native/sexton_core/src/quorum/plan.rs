@@ -1,7 +1,7 @@
 //! The rule, over every key of the members that are up.
 
 use super::cluster::{identities, identity};
-use super::keys::{Copies, for_each_key, pinned_by};
+use super::keys::for_each_key;
 use super::{Cluster, Version, decide};
 use std::collections::BTreeSet;
 
@@ -38,9 +38,9 @@ impl<V: Version> Cluster<V> {
             lagging: BTreeSet::new(),
             blocked_by: Vec::new(),
         };
-        for_each_key(&up, |versions| {
-            let verdict =
-                decide(versions, Copies::holders, pinned_by(&self.pins, versions), up.len(), self.r);
+        for_each_key(&up, |key| {
+            let (versions, pinned) = (key.versions, key.pinned_by(&self.pins));
+            let verdict = decide(versions, |copies| key.holders(copies), pinned, up.len(), self.r);
             versions.iter().zip(verdict.keep).for_each(|(copies, keep)| plan.list(copies.version, keep));
             plan.is_unsafe |= verdict.is_unsafe;
             if !verdict.blockers.is_empty() {

@@ -1,7 +1,7 @@
 //! The least that a returning member and the members that are up must exchange.
 
 use super::cluster::{identities, identity};
-use super::keys::{for_each_key, pinned_by};
+use super::keys::for_each_key;
 use super::{Cluster, Vector, Version};
 use std::collections::BTreeSet;
 
@@ -22,12 +22,12 @@ impl<V: Version> Cluster<V> {
         let mut members = vec![self.members.iter().find(|member| member.id == id)?];
         members.extend(self.members.iter().filter(|member| member.up && member.id != id));
         let (mut send, mut push) = (Vec::new(), Vec::new());
-        for_each_key(&members, |versions| {
-            for position in BTreeSet::from_iter(pinned_by(&self.pins, versions).chain([0])) {
-                let copies = &versions[position];
-                if copies.holders().all(|holder| holder != RETURNING) {
+        for_each_key(&members, |key| {
+            for position in BTreeSet::from_iter(key.pinned_by(&self.pins).chain([0])) {
+                let copies = &key.versions[position];
+                if key.holders(copies).all(|holder| holder != RETURNING) {
                     send.push(copies.version.clone());
-                } else if copies.holders().all(|holder| holder == RETURNING) {
+                } else if key.holders(copies).all(|holder| holder == RETURNING) {
                     push.push(copies.version.clone());
                 }
             }

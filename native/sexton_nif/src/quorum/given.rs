@@ -41,12 +41,11 @@ impl Encoder for Id<'_> {
     }
 }
 
-#[derive(Clone)]
 pub struct Given<'a> {
     pub term: Term<'a>,
     pub key: &'a [u8],
     pub value_bytes: usize,
-    pub rank: Rank<Id<'a>>,
+    pub sum: u128,
 }
 
 impl<'a> Given<'a> {
@@ -55,8 +54,13 @@ impl<'a> Given<'a> {
     }
 }
 
-impl<'a> Version for Given<'a> {
+impl<'a> Version for &Given<'a> {
     type Id = Id<'a>;
+
+    fn is_copy_of(&self, other: &Self) -> bool {
+        std::ptr::eq(*self, *other)
+            || ((self.sum, self.key) == (other.sum, other.key) && self.rank() == other.rank())
+    }
 
     fn key(&self) -> &[u8] {
         self.key
@@ -66,11 +70,16 @@ impl<'a> Version for Given<'a> {
         self.value_bytes
     }
 
-    fn rank(&self) -> Rank<Id<'a>> {
-        self.rank
+    fn sum(&self) -> u128 {
+        self.sum
     }
 
-    // Read again rather than stored, since only pins ask.
+    // The rest is read again rather than stored, since only ties and pins ask.
+    fn rank(&self) -> Rank<Id<'a>> {
+        let seq = self.field(atoms::seq()).decode().expect(CHECKED);
+        Rank { sum: self.sum, origin: Id(self.field(atoms::origin())), seq }
+    }
+
     fn vector(&self) -> impl Iterator<Item = (Id<'a>, u64)> {
         let entries = MapIterator::new(self.field(atoms::vv())).expect(CHECKED);
         entries.map(|(origin, count)| (Id(origin), count.decode().expect(CHECKED)))

@@ -3,19 +3,22 @@
 use super::atoms;
 use super::given::{Given, Id};
 use rustler::{Atom, Binary, MapIterator, Term};
-use sexton_core::quorum::{Cluster, Member, Rank, Recovery, Vector};
+use sexton_core::quorum::{Cluster, LONGEST_GAP, Member, Recovery, Vector};
 
 pub type Parsed<T> = Result<T, String>;
 
-pub enum Step<'a> {
-    Reclaim(Vec<Given<'a>>),
-    Recover(Recovery<Given<'a>>),
+/// The versions that were read from one argument. Copies of a version mostly share an entry.
+pub type Pool<'a> = Vec<Given<'a>>;
+
+pub enum Step<'p, 'a> {
+    Reclaim(Vec<&'p Given<'a>>),
+    Recover(Recovery<&'p Given<'a>>),
 }
 
 const COUNT: &str = "an integer from 0 to 2^64 - 1";
 const VECTOR: &str = "a map from ids to integers from 0 to 2^64 - 1";
 
-pub fn cluster(term: Term) -> Parsed<Cluster<Given>> {
+pub fn cluster<'p, 'a>(term: Term<'a>, pool: &'p mut Pool<'a>) -> Parsed<Cluster<&'p Given<'a>>> {
     let mut entries = MapIterator::new(term).ok_or("the cluster must be a map")?;
     // A misspelt `pins` would let pinned versions go.
     let known = [atoms::r(), atoms::pins(), atoms::budget(), atoms::replicas()];
@@ -37,38 +40,59 @@ pub fn cluster(term: Term) -> Parsed<Cluster<Given>> {
     };
     let mut replicas = Vec::from_iter(field(term, atoms::replicas(), "a map", MapIterator::new)?);
     replicas.sort_by_key(|&(id, _)| Id(id));
-    let members = replicas
-        .into_iter()
-        .map(|(id, replica)| member(Id(id), replica).map_err(|cause| format!("replica {id:?}: {cause}")));
-    Ok(Cluster { r, pins, budget, members: members.collect::<Parsed<_>>()? })
+    let mut read = Vec::new();
+    for (id, replica) in replicas {
+        read.push(member(Id(id), replica, pool).map_err(|cause| format!("replica {id:?}: {cause}"))?);
+    }
+    let members = read.into_iter().map(|(member, places)| Member { versions: at(places, pool), ..member });
+    Ok(Cluster { r, pins, budget, members: members.collect() })
 }
 
-pub fn step(term: Term) -> Parsed<Step> {
+pub fn step<'p, 'a>(term: Term<'a>, pool: &'p mut Pool<'a>) -> Parsed<Step<'p, 'a>> {
     if term.map_get(atoms::reclaimed()).is_ok() {
-        return versions(term, atoms::reclaimed()).map(Step::Reclaim);
+        return Ok(Step::Reclaim(at(versions(term, atoms::reclaimed(), pool)?, pool)));
     }
     let member =
         term.map_get(atoms::replica()).map_err(|_| "the plan must come from plan/1 or recovery/2")?;
+    let (send, push) = (versions(term, atoms::send(), pool)?, versions(term, atoms::push(), pool)?);
     Ok(Step::Recover(Recovery {
         member: Id(member),
-        send: versions(term, atoms::send())?,
-        push: versions(term, atoms::push())?,
+        send: at(send, pool),
+        push: at(push, pool),
         vector: field(term, atoms::vv(), VECTOR, vector)?,
     }))
 }
 
-fn member<'a>(id: Id<'a>, term: Term<'a>) -> Parsed<Member<Given<'a>>> {
-    Ok(Member {
-        id,
-        up: field(term, atoms::up(), "a boolean", |up| up.decode().ok())?,
-        vector: field(term, atoms::vv(), VECTOR, vector)?,
-        versions: versions(term, atoms::versions())?,
-    })
+/// The member without its versions, and their places in the pool.
+fn member<'p, 'a>(
+    id: Id<'a>,
+    term: Term<'a>,
+    pool: &mut Pool<'a>,
+) -> Parsed<(Member<&'p Given<'a>>, Vec<usize>)> {
+    let up = field(term, atoms::up(), "a boolean", |up| up.decode().ok())?;
+    let vector = field(term, atoms::vv(), VECTOR, vector)?;
+    Ok((Member { id, up, vector, versions: Vec::new() }, versions(term, atoms::versions(), pool)?))
 }
 
-fn versions(map: Term, name: Atom) -> Parsed<Vec<Given>> {
-    let mut origins = Vec::new();
-    list(map, name, |term| version(term, &mut origins))
+fn at<'p, 'a>(places: Vec<usize>, pool: &'p [Given<'a>]) -> Vec<&'p Given<'a>> {
+    places.into_iter().map(|place| &pool[place]).collect()
+}
+
+/// Replicas tend to list versions in one order, and comparing a term is cheaper than reading it again.
+fn versions<'a>(map: Term<'a>, name: Atom, pool: &mut Pool<'a>) -> Parsed<Vec<usize>> {
+    let (known, mut next, mut origins) = (pool.len(), 0, Vec::new());
+    list(map, name, |term| {
+        if next < known && pool[next].term == term {
+            next += 1;
+            return Ok(next - 1);
+        }
+        let read = version(term, &mut origins)?;
+        let mut ahead = pool[next..known].iter().take(LONGEST_GAP);
+        next +=
+            ahead.position(|given| (given.sum, given.key) == (read.sum, read.key)).map_or(0, |gap| gap + 1);
+        pool.push(read);
+        Ok(pool.len() - 1)
+    })
 }
 
 #[inline]
@@ -77,10 +101,10 @@ fn version<'a>(term: Term<'a>, origins: &mut Vec<Term<'a>>) -> Parsed<Given<'a>>
     let value_bytes = field(term, atoms::value(), "a binary or deleted", |value| {
         if atoms::deleted() == value { Some(0) } else { bytes(value).map(<[u8]>::len) }
     })?;
-    let origin = field(term, atoms::origin(), "an id", |origin| Some(Id(origin)))?;
-    let seq = field(term, atoms::seq(), COUNT, |seq| seq.decode().ok())?;
+    field(term, atoms::origin(), "an id", |_| Some(()))?;
+    field(term, atoms::seq(), COUNT, |seq| seq.decode::<u64>().ok())?;
     let sum = field(term, atoms::vv(), VECTOR, |vv| sum(vv, origins))?;
-    Ok(Given { term, key, value_bytes, rank: Rank { sum, origin, seq } })
+    Ok(Given { term, key, value_bytes, sum })
 }
 
 /// Most vectors have the `origins` of the one before, and looking those up is quicker than iterating.
@@ -127,12 +151,10 @@ fn fault(map: Term, name: Atom, shape: &str) -> String {
 }
 
 fn list<'a, T>(map: Term<'a>, name: Atom, mut read: impl FnMut(Term<'a>) -> Parsed<T>) -> Parsed<Vec<T>> {
-    // Taking the length first refuses an improper list, at which the iterator would panic.
-    let (length, terms) =
-        field(map, name, "a list", |list| list.list_length().ok().zip(list.into_list_iterator().ok()))?;
-    let mut items = Vec::with_capacity(length);
-    for term in terms {
+    let (mut rest, mut items) = (field(map, name, "a list", Some)?, Vec::new());
+    while let Ok((term, tail)) = rest.list_get_cell() {
         items.push(read(term).map_err(|cause| format!("item {} of {name:?}: {cause}", items.len() + 1))?);
+        rest = tail;
     }
-    Ok(items)
+    if rest.is_empty_list() { Ok(items) } else { Err(fault(map, name, "a list")) }
 }

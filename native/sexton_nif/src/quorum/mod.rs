@@ -5,7 +5,7 @@ mod input;
 
 use crate::terms::map;
 use given::{CHECKED, Id};
-use input::{Parsed, Step};
+use input::{Parsed, Pool, Step};
 use rustler::{Encoder, Env, Term};
 use sexton_core::quorum::Vector;
 
@@ -19,7 +19,8 @@ mod atoms {
 
 #[rustler::nif(schedule = "DirtyCpu")]
 fn quorum_plan<'a>(env: Env<'a>, cluster: Term<'a>) -> Parsed<Term<'a>> {
-    let cluster = input::cluster(cluster)?;
+    let mut pool = Pool::new();
+    let cluster = input::cluster(cluster, &mut pool)?;
     let plan = cluster.plan();
     let blocked_by = plan.blocked_by.iter().map(|(newest, blockers)| (newest.field(atoms::key()), blockers));
     Ok(map(
@@ -40,7 +41,8 @@ fn quorum_plan<'a>(env: Env<'a>, cluster: Term<'a>) -> Parsed<Term<'a>> {
 
 #[rustler::nif(schedule = "DirtyCpu")]
 fn quorum_recovery<'a>(env: Env<'a>, cluster: Term<'a>, id: Term<'a>) -> Parsed<Term<'a>> {
-    let recovery = input::cluster(cluster)?.recovery(Id(id)).ok_or_else(|| no_replica(Id(id)))?;
+    let mut pool = Pool::new();
+    let recovery = input::cluster(cluster, &mut pool)?.recovery(Id(id)).ok_or_else(|| no_replica(Id(id)))?;
     Ok(map(
         env,
         &[
@@ -54,7 +56,8 @@ fn quorum_recovery<'a>(env: Env<'a>, cluster: Term<'a>, id: Term<'a>) -> Parsed<
 
 #[rustler::nif(schedule = "DirtyCpu")]
 fn quorum_apply<'a>(env: Env<'a>, step: Term<'a>, given: Term<'a>) -> Parsed<Term<'a>> {
-    let (step, mut cluster) = (input::step(step)?, input::cluster(given)?);
+    let (mut named, mut held) = (Pool::new(), Pool::new());
+    let (step, mut cluster) = (input::step(step, &mut named)?, input::cluster(given, &mut held)?);
     match step {
         Step::Reclaim(versions) => cluster.reclaim(&versions),
         Step::Recover(recovery) if cluster.members.iter().any(|member| member.id == recovery.member) => {
