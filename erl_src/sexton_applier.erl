@@ -66,10 +66,9 @@ reopen_later(#state{backoff = Before} = State) ->
     _ = erlang:send_after(Wait, self(), reopen),
     State#state{backoff = {Wait, Now + Wait}}.
 
-%% A crash leaves the storage open for the next applier.
+%% A crash leaves the storage open for the next applier. `killed' is the supervisor's fate.
 -spec terminate(term(), #state{}) -> ok.
-terminate(shutdown, #state{db = #sexton_db{native = Native} = Db}) ->
-    ok = sexton_nif:close(Native),
-    sexton_registry:remove(Db);
+terminate(Reason, #state{db = Db}) when Reason =:= shutdown; Reason =:= killed ->
+    sexton_db_sup:close(Db);
 terminate(_Crash, _State) ->
     ok.

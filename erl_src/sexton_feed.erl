@@ -31,7 +31,7 @@
     subscribers = #{} :: #{subscription() => #subscriber{}}
 }).
 
-%% Subscriptions are also kept here, as `{Subscription, DbName, Native, Pid, Table}', to outlive a crash.
+%% Subscriptions are also kept here, as `{Subscription, DbName, Pid, Table}', to outlive a crash.
 -spec create() -> ok.
 create() ->
     ?MODULE = ets:new(?MODULE, [named_table, public]),
@@ -59,7 +59,7 @@ subscribe(#sexton_table{db = Name, native = Native, id = Id}) ->
 -spec unsubscribe(subscription()) -> ok.
 unsubscribe(Subscription) ->
     try
-        [{_, Name, _, _, _}] = ets:take(?MODULE, Subscription),
+        [{_, Name, _, _}] = ets:take(?MODULE, Subscription),
         gen_server:call(sexton_registry:process(Name, feed), {unsubscribe, Subscription}, infinity)
     catch
         _:_AlreadyEnded -> ok
@@ -69,7 +69,7 @@ unsubscribe(Subscription) ->
 init(#sexton_db{name = Name, native = Native}) ->
     process_flag(trap_exit, true),
     ok = sexton_nif:attach(Native, feed),
-    Kept = ets:match(?MODULE, {'$1', Name, Native, '$2', '$3'}),
+    Kept = ets:select(?MODULE, [{{'$1', '$2', '$3', '$4'}, [{'=:=', '$2', {const, Name}}], [['$1', '$3', '$4']]}]),
     Subscribers = maps:from_list([{Ref, reset(Ref, subscriber(Ref, Pid, Table))} || [Ref, Pid, Table] <- Kept]),
     {ok, watch(#state{name = Name, native = Native, subscribers = Subscribers})}.
 
@@ -79,7 +79,7 @@ subscriber(Subscription, Pid, Table) ->
 -spec handle_call(term(), gen_server:from(), #state{}) -> {reply, term(), #state{}}.
 handle_call({subscribe, Native, Table}, {Pid, _}, #state{name = Name, native = Native, subscribers = All} = State) ->
     Ref = make_ref(),
-    true = ets:insert(?MODULE, {Ref, Name, Native, Pid, Table}),
+    true = ets:insert(?MODULE, {Ref, Name, Pid, Table}),
     {reply, {ok, Ref}, watch(State#state{subscribers = All#{Ref => subscriber(Ref, Pid, Table)}})};
 handle_call({unsubscribe, Subscription}, _From, State) ->
     {reply, ok, forget(Subscription, State)};

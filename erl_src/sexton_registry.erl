@@ -25,15 +25,17 @@ add(Db) ->
     ok.
 
 -spec remove(db()) -> ok.
-remove(#sexton_db{name = Name}) ->
-    _ = exists() andalso ets:delete(?MODULE, Name),
-    ok.
+remove(Db) ->
+    %% The name may belong to a later opening by now.
+    try ets:delete_object(?MODULE, Db) of true -> ok catch error:badarg -> ok end.
 
 -spec find(atom()) -> db() | {error, closed}.
 find(Name) ->
-    case exists() andalso ets:lookup(?MODULE, Name) of
+    try ets:lookup(?MODULE, Name) of
         [Db] -> Db;
-        _ -> {error, closed}
+        [] -> {error, closed}
+    catch
+        error:badarg -> {error, closed}
     end.
 
 %% The same on every node, so that members can address each other. A name too long for an atom is hashed.

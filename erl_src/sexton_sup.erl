@@ -22,7 +22,11 @@ start_each([{Name, Options} | Rest], Supervisor) ->
 
 -spec start_database(atom(), sexton:options()) -> {ok, pid()} | {error, term()}.
 start_database(Name, Options) ->
-    supervisor:start_child(?MODULE, [Name, Options]).
+    try
+        supervisor:start_child(?MODULE, [Name, Options])
+    catch
+        exit:_ApplicationStopped -> {error, closed}
+    end.
 
 -spec init([]) -> {ok, {supervisor:sup_flags(), [supervisor:child_spec()]}}.
 init([]) ->

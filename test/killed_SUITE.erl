@@ -6,20 +6,28 @@
 
 -define(TABLE, {killed, t}).
 
-suite() -> [{timetrap, {minutes, 1}}].
+suite() -> [{timetrap, {minutes, 2}}].
 
-all() -> [a_killed_writer, a_killed_applier_with_a_full_queue, a_killed_owner].
+all() ->
+    [
+        a_killed_writer,
+        a_killed_applier_with_a_full_queue,
+        a_killed_owner,
+        each_worker_killed,
+        callers_killed_in_every_call,
+        a_killed_opener_or_closer,
+        a_killed_supervisor_is_restarted,
+        the_killed_application
+    ].
 
 init_per_testcase(Case, Config) ->
     Options = #{dir => filename:join(proplists:get_value(priv_dir, Config), Case), tables => [t]},
-    {ok, _} = application:ensure_all_started(sexton),
-    #{start := {Module, Function, Arguments}} = sexton:child_spec(Options#{name => killed}),
-    {ok, Owner} = apply(Module, Function, Arguments),
-    unlink(Owner),
-    [{owner, Owner}, {options, Options} | Config].
+    {ok, Owner} = sexton_case:start_owner(killed, Options),
+    sexton_case:setup([{owner, Owner}, {options, Options} | Config]).
 
-end_per_testcase(_Case, _Config) ->
-    sexton:close(killed).
+end_per_testcase(_Case, Config) ->
+    sexton:close(killed),
+    sexton_case:cleanup(Config).
 
 %% A killed caller's native call runs on, and queues its write when it can no longer send a message.
 a_killed_writer(_Config) ->
@@ -58,6 +66,98 @@ a_killed_owner(Config) ->
     ?assertEqual([[ok]], lists:map(fun results/1, Live)),
     sexton_nodes:until(fun() -> sexton:read(?TABLE, <<>>, <<"k">>) =:= {error, closed} end),
     ?assertMatch({ok, _}, sexton:open(killed, proplists:get_value(options, Config))).
+
+each_worker_killed(Config) ->
+    Owner = proplists:get_value(owner, Config),
+    Writers = writers(4, 50),
+    [exit(Pid, kill) || _ <- lists:seq(1, 5), {_, Pid, _, _} <- supervisor:which_children(Owner), is_pid(Pid)],
+    ?assertEqual([ok], lists:usort(lists:append(lists:map(fun results/1, Writers)))),
+    {ok, Ref} = sexton:subscribe(?TABLE),
+    ok = sexton:delete(?TABLE, <<>>, <<"k">>),
+    receive {sexton, Ref, #{op := clear}} -> ok end,
+    ?assertMatch({ok, #{discarded := 1}}, sexton:reclaim(killed)).
+
+callers_killed_in_every_call(Config) ->
+    [ok] = results(hd(writers(1, 1))),
+    Calls = [
+        fun() -> sexton:read(?TABLE, <<>>, <<"k">>) end,
+        fun() -> sexton:list(?TABLE, <<>>) end,
+        fun() -> sexton:apply_async(?TABLE, <<>>, <<"gone">>, clear), sexton:await(?TABLE) end,
+        fun() -> sexton:reclaim(killed) end,
+        fun() -> sexton:status(killed) end,
+        fun() -> {ok, Ref} = sexton:subscribe(?TABLE), sexton:unsubscribe(Ref) end,
+        fun() -> sexton:backup(killed, sexton_case:dir(Config, integer_to_list(erlang:unique_integer()))) end
+    ],
+    [kill_in_passing(fun Again() -> Call(), Again() end) || _ <- lists:seq(1, 20), Call <- Calls],
+    ?assertEqual([ok], results(hd(writers(1, 1)))),
+    ?assertMatch({ok, _}, sexton:reclaim(killed)),
+    ?assertMatch(#{state := ready, tombstones := 0}, sexton:status(killed)),
+    ok = sexton:close(killed),
+    ?assertMatch({ok, _}, sexton:open(killed, proplists:get_value(options, Config))).
+
+%% The call either took effect or did not, so repeating it settles the matter.
+a_killed_opener_or_closer(Config) ->
+    Options = proplists:get_value(options, Config),
+    [
+        begin
+            kill_in_passing(fun() -> sexton:close(killed) end),
+            ok = sexton:close(killed),
+            kill_in_passing(fun() -> sexton:open(killed, Options) end),
+            ?assertMatch({Tag, Why} when Tag =:= ok; Why =:= already_open, sexton:open(killed, Options)),
+            ?assertEqual(ok, sexton:put(?TABLE, <<>>, <<"k">>, N))
+        end
+     || N <- lists:seq(1, 20)
+    ].
+
+%% Its workers outlive it for a moment, under the names that its successor needs.
+a_killed_supervisor_is_restarted(Config) ->
+    ok = sexton:close(killed),
+    {ok, _} = sexton:open(killed, proplists:get_value(options, Config)),
+    {ok, Bystander} = sexton:open(other, #{storage => memory}),
+    {ok, _} = sexton:open_table(killed, watched),
+    {ok, Ref} = sexton:subscribe({killed, watched}),
+    [
+        begin
+            ok = sexton:put(?TABLE, <<>>, <<"round">>, N),
+            Writers = writers(10, 5),
+            Feed = whereis(sexton_registry:process(killed, feed)),
+            true = erlang:suspend_process(Feed),
+            kill(whereis(sexton_registry:process(killed, sup))),
+            ?assertEqual([], lists:usort(lists:flatmap(fun results/1, Writers)) -- [ok, {error, closed}]),
+            sexton_nodes:until(fun() -> element(1, sexton:read(?TABLE, <<>>, <<"round">>)) =:= ok end),
+            ?assertMatch({ok, {N, _}}, sexton:read(?TABLE, <<>>, <<"round">>)),
+            receive {sexton, Ref, reset} -> ok end,
+            %% The supervisor answers once it has started every worker.
+            _ = supervisor:which_children(sexton_sup)
+        end
+     || N <- lists:seq(1, 5)
+    ],
+    ok = sexton:put({killed, watched}, <<>>, <<"k">>, 1),
+    receive {sexton, Ref, #{op := {set, 1}}} -> ok end,
+    ?assertMatch(#{state := ready}, sexton:status(Bystander)).
+
+the_killed_application(Config) ->
+    Options = proplists:get_value(options, Config),
+    ok = sexton:close(killed),
+    {ok, _} = sexton:open(killed, Options),
+    ok = sexton:put(?TABLE, <<>>, <<"before">>, 1),
+    Writers = writers(10, 5),
+    kill(whereis(sexton_sup)),
+    sexton_nodes:until(fun() -> case sexton:open(killed, Options) of {ok, _} -> true; {error, _} -> false end end),
+    ?assertEqual([], lists:usort(lists:flatmap(fun results/1, Writers)) -- [ok, {error, closed}]),
+    ?assertMatch({ok, {1, _}}, sexton:read(?TABLE, <<>>, <<"before">>)).
+
+%% Kills a process a moment after it has begun on `Fun'.
+kill_in_passing(Fun) ->
+    Self = self(),
+    Pid = spawn(fun() -> Self ! begun, Fun() end),
+    receive begun -> erlang:md5(<<0:(rand:uniform(500000) * 8)>>) end,
+    kill(Pid).
+
+kill(Pid) ->
+    Monitor = monitor(process, Pid),
+    exit(Pid, kill),
+    receive {'DOWN', Monitor, _, _, _} -> ok end.
 
 applier() ->
     whereis(sexton_registry:process(killed, applier)).

@@ -5,6 +5,7 @@
 -export([dir/1, dir/2, open/1, open/2, table/1, table/2, table/3, value/2, pairs/1, key/1, each_key/3, status/1]).
 -export([applier/0, kill_applier/0, while_suspended/1, in_background/1, result/1, elsewhere/1]).
 -export([assert_badarg/2, assert_mentions/2, reopen/1, reopen/2, files/1, size_of/1, files_holding/2]).
+-export([start_owner/2, in_own_vm/1, usage/0, reset_peak_memory/0, peak_memory/0]).
 
 -include("sexton_case.hrl").
 
@@ -135,6 +136,42 @@ result({Pid, Monitor}) ->
 %% Runs `Fun' in a process that has ended by the time this returns.
 elsewhere(Fun) ->
     result(in_background(Fun)).
+
+%% Opens a database as a user's supervisor would, but nothing restarts it.
+start_owner(Name, Options) ->
+    #{start := {Module, Function, Arguments}} = sexton:child_spec(Options#{name => Name}),
+    Started = apply(Module, Function, Arguments),
+    [unlink(Owner) || {ok, Owner} <- [Started]],
+    Started.
+
+in_own_vm(Fun) ->
+    Node = sexton_nodes:start_undistributed(hd(sexton_nodes:names(1))),
+    ok = sexton_nodes:call(Node, logger, set_primary_config, [level, critical]),
+    try sexton_nodes:call(Node, Fun) after sexton_nodes:kill(Node) end.
+
+%% What this VM holds, as Linux counts it.
+usage() ->
+    lists:foreach(fun garbage_collect/1, processes()),
+    #{
+        resident => process_status("RssAnon") * 1024,
+        threads => process_status("Threads"),
+        descriptors => length(filelib:wildcard("/proc/self/fd/*")),
+        processes => erlang:system_info(process_count),
+        ets_rows => lists:sum([ets:info(Table, size) || Table <- [sexton_registry, sexton_feed]])
+    }.
+
+%% Gives the resident bytes, from which the peak starts again.
+reset_peak_memory() ->
+    ok = file:write_file("/proc/self/clear_refs", "5"),
+    peak_memory().
+
+peak_memory() ->
+    process_status("VmHWM") * 1024.
+
+process_status(Field) ->
+    {ok, Status} = file:read_file("/proc/self/status"),
+    {match, [Number]} = re:run(Status, [Field, ":\\s*(\\d+)"], [{capture, [1], list}]),
+    list_to_integer(Number).
 
 %% `Cause' must show in what the shell would print, above the stack trace.
 assert_badarg(Cause, Fun) ->

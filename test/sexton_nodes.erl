@@ -3,7 +3,7 @@
 -module(sexton_nodes).
 
 -export([names/1, start/1, start/2, start_undistributed/1, stop/1, kill/1]).
--export([call/2, call/4, until/1, until/2]).
+-export([call/2, call/4, until/1, until/2, code_path/0]).
 
 %% Fresh node names.
 names(Count) ->
@@ -23,7 +23,6 @@ start_undistributed(Node) ->
     boot(Node, #{}, []).
 
 boot(Node, Naming, Args) ->
-    Paths = [Path || Path <- code:get_path(), not lists:prefix(code:root_dir(), Path), filelib:is_dir(Path)],
     {ok, Peer, _} = peer:start(Naming#{
         connection => standard_io,
         wait_boot => 60000,
@@ -34,10 +33,13 @@ boot(Node, Naming, Args) ->
                 ["-kernel", "prevent_overlapping_partitions", "false"] ++
                 %% On few cores, nodes that busy-wait starve each other.
                 ["+sbwt", "none", "+sbwtdcpu", "none", "+sbwtdio", "none"] ++
-                Args ++ ["-pz" | Paths]
+                Args ++ ["-pz" | code_path()]
     }),
     register(Node, Peer),
     Node.
+
+code_path() ->
+    [Path || Path <- code:get_path(), not lists:prefix(code:root_dir(), Path), filelib:is_dir(Path)].
 
 cookie() ->
     case persistent_term:get({?MODULE, cookie}, none) of
