@@ -3,7 +3,7 @@
 CARGO := sh scripts/cargo
 export ERL_EPMD_ADDRESS := 127.0.0.1
 
-.PHONY: all tools test lint dialyzer shell demo bench sim soak clean
+.PHONY: all tools test suites docs dist lint dialyzer shell demo bench sim soak clean
 
 all: tools
 	rebar3 compile
@@ -15,6 +15,16 @@ test: all
 	cargo test --locked --package sexton_core --package sexton_sim
 	$(CARGO) test --locked --package sexton_rocks
 	rebar3 ct --dir test
+
+# The suites without rebar3. OTP=dir runs them on the Erlang/OTP that is installed there.
+suites:
+	PATH="$(if $(OTP),$(OTP)/bin:)$$PATH" sh scripts/run-suites $(ARGS)
+
+docs: all
+	rebar3 edoc
+
+dist: tools
+	@sh scripts/dist _build
 
 lint: all
 	cargo fmt --all --check

@@ -6,6 +6,8 @@
 -module(docs_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_os, [read/1]).
+
 -include_lib("stdlib/include/assert.hrl").
 
 suite() -> [{timetrap, {minutes, 3}}].
@@ -16,7 +18,7 @@ init_per_testcase(_, Config) -> sexton_case:setup(Config).
 end_per_testcase(_, Config) -> sexton_case:cleanup(Config).
 
 examples_run(Config) ->
-    Pages = ["README.md" | filelib:wildcard("docs/*.md", root())],
+    Pages = ["README.md" | filelib:wildcard("docs/*.md", sexton_os:source("."))],
     Steps = [{Page, lists:flatmap(fun steps/1, blocks(Page))} || Page <- Pages],
     ?assertMatch([{"README.md", [_ | _]}, {_, [_ | _]} | _], Steps),
     [run(Page, PageSteps, sexton_case:dir(Config, Page)) || {Page, PageSteps} <- Steps].
@@ -31,20 +33,6 @@ the_api_page_names_every_call_option_and_status_key(Config) ->
     ?assertEqual([], [Mention || Mention <- Mentions, string:find(Page, Mention) =:= nomatch]).
 
 %%% Reading a page
-
-%% rebar3 compiles a copy of this file, further down the tree.
-root() ->
-    root(proplists:get_value(source, module_info(compile))).
-
-root(Path) when Path =/= "/" ->
-    case filelib:is_regular(filename:join(Path, "README.md")) of
-        true -> Path;
-        false -> root(filename:dirname(Path))
-    end.
-
-read(Page) ->
-    {ok, Text} = file:read_file(filename:join(root(), Page)),
-    Text.
 
 blocks(Page) ->
     case re:run(read(Page), "^```erlang\n(.*?)^```", [global, multiline, dotall, unicode, {capture, [1], list}]) of
