@@ -1,24 +1,38 @@
-%% @private What holds reclamation, for a person to read.
+%% @private What holds reclamation, for a person to read. Each remedy is a call that can be pasted into the shell.
 -module(sexton_explain).
 
 -export([database/1, cell/3]).
+
+-import(sexton_layout, [line/1, line/2, table/2, paragraphs/1, series/1, name/1, count/2, bytes/1, age/1, duration/1]).
 
 -include("sexton.hrl").
 
 %% Clocks closer than this are not worth a mention.
 -define(SKEW, 2000).
+%% The most snapshots or erasures to list.
+-define(ROWS, 10).
 
 -spec database(sexton_registry:db()) -> string() | {error, term()}.
-database(#sexton_db{name = Name} = Db) ->
-    with_status(Db, fun(Status) -> summary(Name, Status) end).
+database(#sexton_db{name = Db} = Found) ->
+    with_status(Found, fun(Status) ->
+        paragraphs([
+            headline(Db, Status),
+            members(Status),
+            verdict(Db, Status),
+            snapshots(Db, Status),
+            erasures(Db, Status),
+            strays(Db, Status)
+        ])
+    end).
 
+%% The key is left out of the text, which may end up in a log.
 -spec cell(sexton_registry:table(), binary(), binary()) -> string() | {error, term()}.
 cell(#sexton_table{db = Db, native = Native, id = Id} = Table, Realm, Key) ->
     sexton_error:check_cell(Realm, Key),
     case sexton_call:request(Native, {inspect, Id, Realm, Key}, infinity) of
-        {ok, Cell} ->
-            Live = element(1, sexton:read(Table, Realm, Key)) =:= ok,
-            with_status(Db, fun(Status) -> tombstones(Db, Live, Cell, Status) end);
+        {ok, Inspected} ->
+            Cell = Inspected#{live => element(1, sexton:read(Table, Realm, Key)) =:= ok},
+            with_status(Db, fun(Status) -> [key(Db, Cell, Status), versions(Db, Cell, Status)] end);
         {error, State} when State =:= bootstrapping; State =:= removed ->
             with_status(Db, fun(Status) -> verdict(Db, Status) end);
         Error ->
@@ -27,47 +41,73 @@ cell(#sexton_table{db = Db, native = Native, id = Id} = Table, Realm, Key) ->
 
 with_status(Db, Describe) ->
     case sexton:status(Db) of
-        #{} = Status -> unicode:characters_to_list(Describe(Status));
+        #{} = Status -> unicode:characters_to_list(Describe(maps:merge(#{snapshots => #{}, erasures => #{}}, Status)));
         Error -> Error
     end.
 
-summary(Db, Status) ->
-    #{name := Name, state := State, tombstones := Tombstones, history := History, disk_bytes := Bytes} = Status,
+%%% A database
+
+headline(Db, #{name := Name, state := State, tombstones := Tombstones, history := History, disk_bytes := Bytes}) ->
+    line("~tw on ~tw: ~s, ~s, ~s of history, ~s on disk.", [
+        Db, Name, State, count(Tombstones, "tombstone"), count(History, "event"), bytes(Bytes)
+    ]).
+
+members(#{name := Own, members := Members, held_by := HeldBy}) ->
+    table(["member", "state", "last seen", "behind", "history held", "clock"], [
+        [name(Name), standing(lists:member(Name, HeldBy), Member) | figures(Member)]
+     || {Name, Member} <- lists:sort(maps:to_list(Members)), Name =/= Own
+    ]).
+
+standing(true, _Member) -> "HOLDING";
+standing(false, #{in_touch := false}) -> "out of touch";
+standing(false, #{}) -> "ok".
+
+figures(#{last_seen := Seen, behind := Behind, held_bytes := Bytes, clock_skew := Skew}) ->
     [
-        line("~tw on ~tw: ~s, ~s, ~s of history, ~s on disk.", [
-            Db, Name, State, count(Tombstones, "tombstone"), count(History, "event"), bytes(Bytes)
-        ]),
-        members(Status),
-        verdict(Db, Status),
-        strays(Db, Status)
+        if Seen =:= undefined -> "never"; true -> [age(Seen), " ago"] end,
+        if Behind =:= 0 -> "-"; true -> count(Behind, "event") end,
+        if Bytes =:= 0 -> "-"; true -> bytes(Bytes) end,
+        if
+            Skew > ?SKEW -> [duration(Skew), " ahead"];
+            Skew < -?SKEW -> [duration(-Skew), " behind"];
+            true -> "-"
+        end
     ].
 
 verdict(_Db, #{state := failed, failure := Why}) ->
     line("Writes have stopped, and the storage is being reopened. ~ts", [sexton_error:format(Why)]);
 verdict(Db, #{state := removed}) ->
     [
-        line("This member was removed from its group, and serves nothing.", []),
-        line("To come back: sexton:join(~tw, Node), where Node is a member.", [Db])
+        line("This member was removed from its group, and serves nothing."),
+        line("  To come back, with any member as Node: sexton:join(~tw, Node).", [Db])
     ];
 verdict(Db, #{state := bootstrapping, bootstrap := #{sponsor := undefined}}) ->
     [
-        line("Bootstrapping, and no member has offered a snapshot yet.", []),
-        line("Start one of the seeds or members, or run sexton:join(~tw, Node).", [Db])
+        line("Bootstrapping, and no member has offered a copy yet."),
+        line("  Start one of the seeds or members, or name another: sexton:join(~tw, Node).", [Db])
     ];
 verdict(_Db, #{state := bootstrapping, bootstrap := #{sponsor := Sponsor, rows := Rows, bytes := Bytes}}) ->
     line("Bootstrapping from ~tw: ~s (~s) so far.", [Sponsor, count(Rows, "row"), bytes(Bytes)]);
 verdict(_Db, #{stability := {error, Stall}}) when not is_tuple(Stall); element(1, Stall) =/= unconfirmed ->
-    line("~ts", [sexton_error:format(Stall)]);
-verdict(Db, #{held_by := [_ | _] = HeldBy, members := Members}) ->
-    [holder(Db, Name, maps:get(Name, Members, #{})) || Name <- HeldBy];
+    line(sexton_error:format(Stall));
+verdict(Db, #{held_by := [_ | _] = HeldBy} = Status) ->
+    holders(Db, HeldBy, Status);
 verdict(_Db, #{stability := {error, Stall}}) ->
-    line("~ts", [sexton_error:format(Stall)]);
+    line(sexton_error:format(Stall));
+verdict(_Db, #{snapshots := Snapshots}) when map_size(Snapshots) > 0 ->
+    line("No member holds reclamation, but a snapshot keeps what it can read until it is released.");
 verdict(_Db, #{tombstones := 0}) ->
-    line("Nothing holds reclamation, and there is nothing to reclaim.", []);
+    line("Nothing holds reclamation, and no tombstone is left.");
 verdict(Db, #{}) ->
-    line("Nothing holds reclamation. The next sweep takes what is stable, or run sexton:reclaim(~tw).", [Db]).
+    [line("Nothing holds reclamation."), sweep(Db)].
 
-holder(Db, Name, #{behind := Behind, held_bytes := Bytes, held_since := Since, in_touch := InTouch} = Member) ->
+sweep(Db) ->
+    line("  Wait for the next sweep, or run: sexton:reclaim(~tw).", [Db]).
+
+holders(Db, Names, #{members := Members}) ->
+    [holder(Db, Name, Member) || Name <- Names, #{Name := Member} <- [Members]].
+
+holder(Db, Name, #{behind := Behind, held_bytes := Bytes, held_since := Since} = Member) ->
     For = if Since =:= undefined -> ""; true -> [" for ", age(Since)] end,
     Why =
         case Member of
@@ -79,75 +119,98 @@ holder(Db, Name, #{behind := Behind, held_bytes := Bytes, held_since := Since, i
         end,
     [
         line("Reclamation is held by ~tw~s: ~s.", [Name, For, Why]),
-        line("  It has not confirmed ~s (~s of history).", [count(Behind, "event"), bytes(Bytes)]),
-        case InTouch of
-            true -> line("  Run sexton:sync(~tw), or see sexton:why(~tw) on that member.", [Db, Db]);
-            false -> line("  Start it, or if it is gone for good: sexton:leave(~tw, ~tw).", [Db, Name])
-        end
+        [line("  It has not confirmed ~s (~s of history).", [count(Behind, "event"), bytes(Bytes)]) || Behind > 0],
+        prompt(Db, Name, Member)
+    ].
+
+prompt(Db, Name, #{in_touch := true}) ->
+    line("  Ask why on ~tw too, or run: sexton:sync(~tw).", [Name, Db]);
+prompt(Db, Name, #{}) ->
+    line("  Start it, or if it is gone for good: sexton:leave(~tw, ~tw).", [Db, Name]).
+
+snapshots(_Db, #{snapshots := Snapshots}) when map_size(Snapshots) =:= 0 ->
+    [];
+snapshots(Db, #{snapshots := Snapshots}) ->
+    [{Costliest, _} | _] = Sorted = sort_by(fun(#{held_bytes := B, held_since := S}) -> {-B, S} end, Snapshots),
+    Rows = [
+        [name(Name), name(By), age(Since), bytes(Bytes)]
+     || {Name, #{taken_by := By, held_since := Since, held_bytes := Bytes}} <- Sorted
+    ],
+    [first_rows(["snapshot", "taken by", "age", "versions held"], Rows), $\n, release(Db, Costliest)].
+
+release(Db, Snapshot) ->
+    line("  If it is no longer needed: sexton:release_snapshot(~tw, ~0tp).", [Db, Snapshot]).
+
+erasures(_Db, #{erasures := Erasures}) when map_size(Erasures) =:= 0 ->
+    [];
+erasures(Db, #{erasures := Erasures} = Status) ->
+    [{_, #{waiting_for := Awaited}} | _] = Sorted = sort_by(fun(#{since := Since}) -> Since end, Erasures),
+    Rows = [
+        [name(Id), age(Since), lists:join(", ", lists:map(fun awaited/1, For))]
+     || {Id, #{since := Since, waiting_for := For}} <- Sorted
+    ],
+    [
+        first_rows(["erasure", "age", "waiting for"], Rows),
+        $\n,
+        line("Until an erasure finishes, its data may still be in the files."),
+        [obstacle(Db, One, Status) || One <- Awaited]
+    ].
+
+awaited({snapshot, Name}) -> ["snapshot ", name(Name)];
+awaited(Member) -> name(Member).
+
+obstacle(Db, {snapshot, Name} = Snapshot, _Status) ->
+    [line("The oldest waits for ~ts.", [awaited(Snapshot)]), release(Db, Name)];
+obstacle(Db, Name, #{members := Members}) ->
+    [
+        [line("The oldest waits for ~tw.", [Name]), prompt(Db, Name, Member)]
+     || #{Name := #{in_touch := false} = Member} <- [Members]
     ].
 
 strays(_Db, #{strays := 0}) ->
     [];
 strays(Db, #{strays := Count}) ->
-    line("~s set aside: see sexton:strays(~tw), then adopt_strays/2 or discard_strays/2.", [count(Count, "write"), Db]).
-
-members(#{members := Members}) when map_size(Members) =< 1 ->
-    [];
-members(#{name := Own, members := Members}) ->
-    Rows = [member(Name, Member) || {Name, Member} <- lists:sort(maps:to_list(Members)), Name =/= Own],
-    table([["member", "last seen", "behind", "history held", "clock"] | Rows]).
-
-member(Name, #{last_seen := Seen, behind := Behind, held_bytes := Bytes, clock_skew := Skew}) ->
     [
-        io_lib:format("~tw", [Name]),
-        if Seen =:= undefined -> "never"; true -> [age(Seen), " ago"] end,
-        integer_to_list(Behind),
-        bytes(Bytes),
-        if
-            Skew > ?SKEW -> [duration(Skew), " ahead"];
-            Skew < -?SKEW -> [duration(-Skew), " behind"];
-            true -> "-"
-        end
+        line("~s set aside, until you call adopt_strays/2 or discard_strays/2.", [count(Count, "write")]),
+        line("  To see which: sexton:strays(~tw).", [Db])
     ].
 
-table([Head | _] = Rows) ->
-    Widths = [lists:max([string:length(lists:nth(N, Row)) || Row <- Rows]) || N <- lists:seq(1, length(Head))],
-    Pad = fun(Cell, Width) -> ["  ", string:pad(Cell, Width)] end,
-    [[string:trim(lists:zipwith(Pad, Row, Widths), trailing), $\n] || Row <- Rows].
+sort_by(Rank, Map) ->
+    [Entry || {_, Entry} <- lists:sort([{Rank(Value), Entry} || {_, Value} = Entry <- maps:to_list(Map)])].
 
-%% The key is left out, since the text may end up in a log.
-tombstones(_Db, true, #{tombstones := 0}, _Status) ->
-    line("The key is live, and has no tombstone.", []);
-tombstones(_Db, false, #{tombstones := 0}, _Status) ->
-    line("The key has no value and no tombstone: it was never written, or it has been reclaimed.", []);
-tombstones(Db, _Live, #{tombstones := Count, deleted_at := Hlc} = Cell, #{members := Members} = Status) ->
-    Waiting = sexton_names:atoms(map_get(waiting_for, Cell)),
+first_rows(Head, Rows) ->
+    More = length(Rows) - ?ROWS,
+    [table(Head, lists:sublist(Rows, ?ROWS)), [line("  and ~b more, in sexton:status/1", [More]) || More > 0]].
+
+%%% One key
+
+key(_Db, #{live := true, tombstones := 0, expires_at := At}, _Status) when is_integer(At) ->
+    line("The key is live, and expires in ~s.", [duration(At - os:system_time(millisecond))]);
+key(_Db, #{live := true, tombstones := 0}, _Status) ->
+    line("The key is live, and has no tombstone.");
+key(_Db, #{live := false, tombstones := 0}, _Status) ->
+    line("The key has no value and no tombstone: it was never written, or it has been reclaimed.");
+key(Db, #{tombstones := Count, deleted_at := Hlc} = Cell, Status) ->
     [
         line("The key has ~s, from a delete ~s ago.", [count(Count, "tombstone"), age(Hlc bsr 16)]),
-        case Cell of
-            #{reclaimable := true} -> line("It is stable. The next sweep takes it, or run sexton:reclaim(~tw).", [Db]);
-            #{pending := true} -> line("It stays while a write to this key waits to be applied.", []);
-            _ when Waiting =/= [] -> [holder(Db, Name, Member) || Name <- Waiting, #{Name := Member} <- [Members]];
-            _ when map_get(held_by, Status) =/= []; element(1, map_get(stability, Status)) =:= error ->
-                verdict(Db, Status);
-            _ -> line("It becomes stable with the next checkpoints and sync rounds, or run sexton:sync(~tw).", [Db])
-        end
+        outlook(Db, Cell, Status)
     ].
 
-line(Format, Arguments) ->
-    [io_lib:format(Format, Arguments), $\n].
+outlook(Db, #{reclaimable := true}, _Status) ->
+    [line("It is stable."), sweep(Db)];
+outlook(_Db, #{pending := true}, _Status) ->
+    line("It stays while a write to this key waits to be applied.");
+outlook(Db, #{waiting_for := [_ | _] = Names}, Status) ->
+    holders(Db, sexton_names:atoms(Names), Status);
+outlook(Db, _Cell, #{held_by := [], stability := {ok, _}}) ->
+    line("It becomes stable with the next sync rounds, or with: sexton:sync(~tw).", [Db]);
+outlook(Db, _Cell, Status) ->
+    verdict(Db, Status).
 
-count(1, Noun) -> ["1 ", Noun];
-count(Count, Noun) -> [integer_to_list(Count), $\s, Noun, $s].
-
-bytes(Bytes) when Bytes < 1024 -> [integer_to_list(Bytes), " B"];
-bytes(Bytes) -> scaled(Bytes / 1024, [{"KiB", 1024}, {"MiB", 1024}, {"GiB", 1024}, {"TiB", 1}]).
-
-age(UnixMillis) ->
-    duration(max(0, os:system_time(millisecond) - UnixMillis)).
-
-duration(Millis) ->
-    scaled(Millis / 1000, [{"s", 60}, {"min", 60}, {"h", 24}, {"days", 365}, {"years", 1}]).
-
-scaled(Amount, [{_, Next} | [_ | _] = Larger]) when Amount >= Next -> scaled(Amount / Next, Larger);
-scaled(Amount, [{Unit, _} | _]) -> io_lib:format("~.1f ~s", [Amount, Unit]).
+versions(Db, #{versions := Count, snapshots := [_ | _] = Names}, _Status) ->
+    [
+        line("It has ~s, kept for ~ts.", [count(Count, "old version"), series([awaited({snapshot, N}) || N <- Names])]),
+        release(Db, hd(Names))
+    ];
+versions(_Db, _Cell, _Status) ->
+    [].
