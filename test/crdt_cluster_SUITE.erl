@@ -2,7 +2,7 @@
 -module(crdt_cluster_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--import(sexton_cluster, [found/2, heal/0, on/2, db/2, db/3, eventually/2, until_status/2, reclaimed/1]).
+-import(sexton_cluster, [found/2, split/1, heal/0, on/2, db/2, db/3, eventually/2, until_status/2, reclaimed/1]).
 
 -include("sexton_cluster_suite.hrl").
 
@@ -124,11 +124,6 @@ check(Config, Crdt, Before, Apart, Expected) ->
     [?assertEqual([], sexton_nodes:call(Node, erlang, nodes, [connected])) || Node <- Nodes],
     heal(),
     assert_value(Nodes, Expected).
-
-split(Nodes) ->
-    lists:foreach(fun sexton_cluster:isolate/1, Nodes),
-    %% Each clock is minutes ahead of the one before, and of any earlier split's, so the order in time is certain.
-    [sexton_cluster:shift_clock(Node, 60000 * erlang:unique_integer([positive, monotonic])) || Node <- Nodes].
 
 %% The value must be the same once all is applied, and after a sweep.
 assert_value(Nodes, Expected) ->

@@ -3,7 +3,7 @@
 -compile([export_all, nowarn_export_all]).
 
 -import(sexton_cluster, [
-    found/1, found/2, open/2, close/1, boot/1, dir/1, isolate/1, heal/0, connect/1, shift_clock/2, db/2, db/3,
+    found/1, found_three/2, open/2, close/1, boot/1, dir/1, isolate/1, heal/0, connect/1, shift_clock/2, db/2, db/3,
     write/3, write/4, delete/2, read/2, rows/1, origin/1, eventually/2, until_status/2, until_read/3,
     until_members/1, converged/1, reclaimed/1, assert_says/2
 ]).
@@ -245,8 +245,7 @@ a_clock_ten_years_ahead_does_not_beat_a_later_delete(Config) ->
     eventually(0, Years).
 
 three_with_a_key(Config, Options) ->
-    [A | _] = Nodes = lists:sublist(?config(nodes, Config), 3),
-    found(Nodes, Options),
+    [A | _] = Nodes = found_three(Config, Options),
     write(A, k, 1),
     reclaimed(Nodes),
     Nodes.

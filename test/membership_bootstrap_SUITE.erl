@@ -3,7 +3,7 @@
 -compile([export_all, nowarn_export_all]).
 
 -import(sexton_cluster, [
-    found/1, found/2, open/2, close/1, wipe/1, boot/1, dir/1, copy_dir/2, isolate/1, heal/0, on/2, db/2, db/3,
+    found/1, found_three/2, open/2, close/1, wipe/1, boot/1, dir/1, copy_dir/2, isolate/1, heal/0, on/2, db/2, db/3,
     write/3, write/4, delete/2, rows/1, fill/3, key/1, origin/1, until_status/2, until_read/3,
     until_members/1, converged/1, reclaimed/1, assert_says/2
 ]).
@@ -75,7 +75,7 @@ a_first_write_sorts_after_the_snapshot(Config) ->
 %%% Disks
 
 a_restored_disk_loses_what_was_deleted(Config) ->
-    [A, _, C] = Nodes = three(Config, #{}),
+    [A, _, C] = Nodes = found_three(Config, #{}),
     [ok = write(C, Key, 1, #{w => all}) || Key <- [k, kept]],
     Origin = origin(C),
     close(C),
@@ -100,7 +100,7 @@ a_copy_under_the_same_name_displaces_no_one(Config) ->
 
 run_a_copy(Config, Naming) ->
     [_, B, _, D] = Nodes = ?config(nodes, Config),
-    three(Config, #{tables => #{t => #{}, n => #{crdt => pn_counter}}}),
+    found_three(Config, #{tables => #{t => #{}, n => #{crdt => pn_counter}}}),
     Count = fun(Node, Amount) -> ok = on(Node, fun(Db) -> sexton:counter_inc({Db, n}, ?R, key(n), Amount) end) end,
     Count(B, 1),
     Origin = origin(B),
@@ -123,7 +123,7 @@ run_a_copy(Config, Naming) ->
     [?assertMatch({ok, {111, _}}, on(Node, fun(Db) -> sexton:read({Db, n}, ?R, key(n)) end)) || Node <- Nodes].
 
 a_member_is_wiped_fifty_times(Config) ->
-    [A, _, C] = Nodes = three(Config, #{}),
+    [A, _, C] = Nodes = found_three(Config, #{}),
     #{epochs := Epochs} = db(A, status),
     lists:foreach(
         fun(N) ->
@@ -139,7 +139,7 @@ a_member_is_wiped_fifty_times(Config) ->
     until_status(Nodes, #{epochs => Epochs, strays => 0, history => 0}).
 
 a_restarted_memory_database_takes_a_new_origin(Config) ->
-    [A, _, C] = Nodes = three(Config, #{storage => memory}),
+    [A, _, C] = Nodes = found_three(Config, #{storage => memory}),
     [ok = write(C, Key, 1, #{w => all}) || Key <- [k, kept]],
     Origin = origin(C),
     sexton_nodes:kill(C),
@@ -188,7 +188,7 @@ the_sponsor_dies_midway(Config) ->
 
 %% Cuts the fourth node off once it has part of a snapshot, and returns its sponsor.
 stop_midway(Config, Seeds) ->
-    [A | _] = Members = three(Config, #{}),
+    [A | _] = Members = found_three(Config, #{}),
     D = lists:last(?config(nodes, Config)),
     fill(A, lists:seq(1, ?ROWS), 1000),
     reclaimed(Members),
@@ -213,8 +213,3 @@ assert_joined(Nodes, Rows) ->
     until_members(Nodes),
     reclaimed(Nodes),
     ?assertEqual(Rows, converged(Nodes)).
-
-three(Config, Options) ->
-    Nodes = lists:sublist(?config(nodes, Config), 3),
-    found(Nodes, Options),
-    Nodes.

@@ -3,8 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 
 -import(sexton_cluster, [
-    found/2, open/2, close/1, wipe/1, dir/1, isolate/1, heal/0, on/2, db/2, db/3, write/3, write/4, delete/2, rows/1,
-    key/1, until_status/2, until_read/3, until_members/1, reclaimed/1, rounds_pass/2, assert_says/2
+    found/2, open/2, close/1, wipe/1, dir/1, on/2, db/2, db/3, write/3, write/4, delete/2, rows/1,
+    key/1, until_status/2, until_read/3, until_members/1, reclaimed/1, rounds_pass/2, remove_unawares/2, assert_says/2
 ]).
 
 -include("sexton_cluster_suite.hrl").
@@ -67,15 +67,6 @@ safe_strays_are_issued_again(Config) ->
     ?assertEqual(#{k => 1}, rows(A)),
     ok = db(C, adopt_strays, [all]),
     Assert([new]).
-
-%% Cuts the third member off for `Meanwhile', and lets it find that it was removed and the others have reclaimed.
-remove_unawares([A, B, C], Meanwhile) ->
-    isolate(C),
-    ok = db(A, leave, [C]),
-    Meanwhile(),
-    reclaimed([A, B]),
-    heal(),
-    until_status([C], #{state => removed}).
 
 %%% Divergence
 

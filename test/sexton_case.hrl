@@ -4,4 +4,7 @@
 -define(R, <<"realm">>).
 -define(K, <<"key">>).
 
+-define(HOUR, 3600000).
+-define(YEAR, (365 * 24 * ?HOUR)).
+
 -define(assertBadarg(Cause, Call), sexton_case:assert_badarg(Cause, fun() -> Call end)).

@@ -6,7 +6,7 @@
 -export([isolate/1, heal/0, heal/1, connect/1, shift_clock/2, cut_off/1]).
 -export([found/1, found/2, open/2, options/2, close/1, wipe/1, dir/1, copy_dir/2]).
 -export([on/2, db/2, db/3, write/3, write/4, delete/2, read/2, rows/1, fill/3, key/1, origin/1]).
--export([table/3, table/4, read/3, restart/2, traffic/1]).
+-export([table/3, table/4, read/3, restart/2, traffic/1, split/1, found_three/2, remove_unawares/2]).
 -export([eventually/2, until_each/3, until_status/2, until_read/3, until_members/1]).
 -export([converged/1, reclaimed/1, rounds_pass/2]).
 -export([start_load/2, stop_load/1, logged/1, stall_events/1, assert_says/2]).
@@ -101,6 +101,12 @@ cut_off(Others) ->
     [until(fun() -> disconnect_node(Other), not net_kernel:connect_node(Other) end) || Other <- Others],
     ok.
 
+%% Cuts each node off from the rest.
+split(Nodes) ->
+    lists:foreach(fun isolate/1, Nodes),
+    %% Each clock is minutes ahead of the one before, and of any earlier split's, so the order in time is certain.
+    [shift_clock(Node, 60000 * erlang:unique_integer([positive, monotonic])) || Node <- Nodes].
+
 %% Over Erlang distribution this only allows connections: it makes none.
 heal() ->
     heal(running()).
@@ -160,6 +166,20 @@ found(Nodes, Options) ->
     until_each(Nodes, [], fun out_of_touch/1),
     [ok = db(Node, sync) || Node <- Nodes],
     ok.
+
+found_three(Config, Options) ->
+    Nodes = lists:sublist(proplists:get_value(nodes, Config), 3),
+    found(Nodes, Options),
+    Nodes.
+
+%% Cuts the third member off for `Meanwhile', and lets it find that it was removed and the others have reclaimed.
+remove_unawares([A, B, C], Meanwhile) ->
+    isolate(C),
+    ok = db(A, leave, [C]),
+    Meanwhile(),
+    reclaimed([A, B]),
+    heal(),
+    until_status([C], #{state => removed}).
 
 out_of_touch(Node) ->
     [Name || {Name, #{in_touch := false}} <- maps:to_list(map_get(members, db(Node, status)))].
