@@ -3,7 +3,7 @@
 CARGO := sh scripts/cargo
 export ERL_EPMD_ADDRESS := 127.0.0.1
 
-.PHONY: all tools test suites docs dist lint dialyzer shell demo bench sim soak clean
+.PHONY: all tools test suites docs dist lint dialyzer shell demo bench bench-docs sim soak clean
 
 all: tools
 	rebar3 compile
@@ -51,14 +51,21 @@ demo: all
 	@dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && trap 'exit 130' HUP INT TERM && \
 		DEMO_DIR="$$dir" FROM="$(FROM)" $(call run,_build/demo,demo)
 
-ROWS ?= 1000000
-TRIALS ?= 3
+ROWS ?= $(if $(QUICK),20000,1000000)
+TRIALS ?= $(if $(QUICK),1,3)
 BENCH_DIR ?= _build/bench
+RESULTS ?= $(wildcard $(BENCH_DIR)/results/*.json)
+BENCH_SOURCES = $(patsubst %,test/%.erl,bondy_frames quorum_model sexton_case sexton_cluster) test/bench/*.erl
 
-# ONLY=read,open chooses suites or cases.
+# QUICK=1 takes a few minutes. ONLY=read,open chooses suites or cases, and ONLY=-scale leaves one out.
 bench: all
-	@$(call compile,$(BENCH_DIR),test/bondy_frames.erl test/quorum_model.erl test/bench/*.erl)
+	@$(call compile,$(BENCH_DIR),$(BENCH_SOURCES))
 	@ROWS=$(ROWS) TRIALS=$(TRIALS) ONLY="$(ONLY)" BENCH_DIR=$(abspath $(BENCH_DIR)) $(call run,$(BENCH_DIR),bench)
+
+# Publishes each case's newest result for this many ROWS.
+bench-docs: tools
+	@$(call compile,$(BENCH_DIR)/docs,$(BENCH_SOURCES))
+	@ROWS=$(ROWS) RESULTS="$(RESULTS)" $(call run,$(BENCH_DIR)/docs,bench_docs)
 
 SEEDS ?= 100000
 

@@ -1,63 +1,76 @@
-%% The harness behind `make bench'. It runs every bench_*_SUITE beside it, and prints their rows as one table.
+%% The harness behind `make bench'. It runs the suites beside it, and prints their rows as one table.
 %%
-%% To add rows, add such a suite. `all/0' lists its cases, and `ONLY' chooses among suites and cases by name.
-%% A case measures, checks what it read, and reports; it never asserts a ratio:
+%% To add rows, add a case to a suite, or a suite to `SUITES'. A case measures, checks what it read, and reports; it
+%% never asserts a ratio:
 %%
 %%     fold(_Config) ->
-%%         Row = #{label => "fold", unit => per_second, target => 3},
-%%         bench:compare(Row, [bench_sexton, bench_leveled], fun(Store) ->
-%%             bench_trial:loaded(Store, 1, #{}, fun([Node]) -> bench_trial:on(Node, Store, fun(Table) -> ... end) end)
+%%         Row = #{key => rate, label => "fold", unit => per_second, peers => [{bench_leveled, 3}, bench_mnesia]},
+%%         bench:compare([Row], fun(Store) ->
+%%             bench_trial:loaded(Store, 1, #{}, fun([Node]) ->
+%%                 bench_trial:on(Node, Store, fun(Table) -> #{rate => ...} end)
+%%             end)
 %%         end).
 %%
-%% A side is a module with `name/0'; `bench_trial' says what else it needs of one. For several rows from the same
-%% trials, use `trials/2' with `ratio/3' and `bound/2'. Return `{skip, Why}' where a peer is not on `ERL_LIBS'.
+%% A store is a module with `name/0' and `is_present/0'; `bench_trial' says what else it needs of one.
 -module(bench).
 
--export([main/0, rows/0, data_dir/0, compare/3, trials/2, pick/2, ratio/3, bound/2]).
+-export([main/0, cases/0, rows/0, trials/0, seconds/0, dir/1, data_dir/0, quit/2]).
+-export([compare/2, compare/3, trials/1, trials/2, pick/2, ratio/3, bound/2, bounds/2]).
+
+-define(SUITES, [
+    write, lookup, sweep, cluster, join, clock, crdt, rejoin, removal, scale, bondy, planner, variants, calls
+]).
 
 %% The makefile passes ROWS, TRIALS, ONLY and BENCH_DIR in the environment, which the nodes inherit.
 main() ->
-    ?MODULE = ets:new(?MODULE, [named_table, public, ordered_set]),
-    Dir = os:getenv("BENCH_DIR"),
-    Spec = filename:join(Dir, "bench.spec"),
-    Cases = [{cases, ebin(), Suite, Chosen} || {Suite, Chosen} <- chosen(string:lexemes(os:getenv("ONLY", ""), ", "))],
+    ok = io:setopts([{encoding, unicode}]),
+    Spec = dir("bench.spec"),
+    Ebin = filename:dirname(code:which(?MODULE)),
+    Cases = [{cases, Ebin, module(Suite), Chosen} || {Suite, Chosen} <- chosen(os:getenv("ONLY", ""))],
     ok = file:write_file(Spec, [io_lib:format("~tp.~n", [Term]) || Term <- Cases]),
-    true = os:putenv("BENCH_DATA", filename:join(Dir, "data-" ++ os:getpid())),
-    Logs = filename:join(Dir, "logs"),
-    ok = filelib:ensure_path(Logs),
-    {Micros, Result} = timer:tc(ct, run_test, [[{spec, Spec}, {logdir, Logs}, {auto_compile, false}]]),
+    true = os:putenv("BENCH_DATA", dir("data-" ++ os:getpid())),
+    ok = filelib:ensure_path(dir("logs")),
+    ok = bench_rows:start(),
+    File = bench_results:start(),
+    Result = ct:run_test([{spec, Spec}, {logdir, dir("logs")}, {auto_compile, false}, {ct_hooks, [bench_results]}]),
     _ = file:del_dir_r(data_dir()),
-    bench_table:print([Row || {_, Row} <- ets:tab2list(?MODULE)], rows(), count("TRIALS"), Micros / 1.0e6),
+    io:put_chars(bench_table:text(bench_json:read(File))),
+    io:format("~nSaved as ~ts~n", [File]),
     case Result of
         {_, 0, {_, 0}} -> halt(0);
-        _ -> quit("Some cases failed, and their rows are missing. See ~ts/index.html.", [Logs])
+        _ -> quit("Some cases failed, and their rows are missing. See ~ts/index.html.", [dir("logs")])
     end.
 
-ebin() ->
-    filename:dirname(code:which(?MODULE)).
+module(Suite) ->
+    list_to_atom(lists:concat([bench_, Suite, "_SUITE"])).
 
+cases() ->
+    [{Suite, Case} || Suite <- ?SUITES, Case <- (module(Suite)):all()].
+
+%% Names of suites and cases. A name after a minus sign is left out.
 chosen(Only) ->
-    Files = filelib:wildcard("bench_*_SUITE.beam", ebin()),
-    Suites = [list_to_atom(filename:rootname(File)) || File <- Files],
-    All = [{Suite, Case} || Suite <- Suites, Case <- Suite:all()],
-    Known = lists:usort(lists:flatmap(fun names/1, All)),
-    case lists:usort(Only) -- Known of
+    Words = string:lexemes(Only, ", "),
+    {Unwanted, Wanted} = {[Name || [$- | Name] <- Words], [Name || [First | _] = Name <- Words, First =/= $-]},
+    Names = fun({Suite, Case}) -> [atom_to_list(Suite), atom_to_list(Case)] end,
+    Known = lists:uniq(lists:flatmap(Names, cases())),
+    case lists:usort(Wanted ++ Unwanted) -- Known of
         [] -> ok;
         [Unknown | _] -> quit("ONLY: there is no ~ts. Choose from ~ts.", [Unknown, lists:join(", ", Known)])
     end,
-    Chosen = [Pair || Pair <- All, Only =:= [] orelse Only -- names(Pair) =/= Only],
-    [{Suite, Cases} || Suite <- Suites, [_ | _] = Cases <- [proplists:get_all_values(Suite, Chosen)]].
-
-names({Suite, Case}) ->
-    "bench_" ++ Name = atom_to_list(Suite),
-    [filename:basename(Name, "_SUITE"), atom_to_list(Case)].
+    Among = fun(Pair, Given) -> Given -- Names(Pair) =/= Given end,
+    Chosen = [Pair || Pair <- cases(), Wanted =:= [] orelse Among(Pair, Wanted), not Among(Pair, Unwanted)],
+    [{Suite, Cases} || Suite <- ?SUITES, [_ | _] = Cases <- [proplists:get_all_values(Suite, Chosen)]].
 
 quit(Format, Arguments) ->
     io:format(standard_error, Format ++ "~n", Arguments),
     halt(1).
 
-rows() ->
-    count("ROWS").
+rows() -> count("ROWS").
+
+trials() -> count("TRIALS").
+
+%% How long a workload runs, where its length is a time.
+seconds() -> min(2, max(0.2, rows() / 500000)).
 
 count(Variable) ->
     case string:to_integer(os:getenv(Variable, "")) of
@@ -65,32 +78,51 @@ count(Variable) ->
         _ -> error({not_a_positive_integer, Variable})
     end.
 
-data_dir() ->
-    os:getenv("BENCH_DATA").
+dir(Name) -> filename:join(os:getenv("BENCH_DIR"), Name).
 
-%% One row from trials that each return a figure.
-compare(Row, [_, Peer] = Sides, Trial) ->
-    [Ours, Theirs] = trials(Sides, Trial),
-    ratio(Row#{peer => Peer:name()}, Ours, Theirs).
+data_dir() -> os:getenv("BENCH_DATA").
+
+compare(Rows, Trial) ->
+    compare(bench_sexton, Rows, Trial).
+
+%% Each row has `peers', as modules or `{Module, Target}', and the `key' of its figure in the map that a trial gives.
+compare(Store, Rows, Trial) ->
+    Aim = fun({Peer, Target}) -> {Peer, #{target => Target}}; (Peer) -> {Peer, #{}} end,
+    Pairs = [{Row, Aim(Peer)} || #{peers := Peers} = Row <- Rows, Peer <- Peers],
+    Named = lists:uniq([Peer || {_, {Peer, _}} <- Pairs]),
+    case [Peer || Peer <- Named, Peer:is_present()] of
+        [] ->
+            {skip, (hd(Named)):name() ++ " is not on ERL_LIBS"};
+        Present ->
+            [Ours | Others] = trials([Store | Present], Trial),
+            [
+                ratio(maps:merge(Row#{peer => Peer:name()}, Target), pick(Key, Ours), pick(Key, Theirs))
+             || {#{key := Key} = Row, {Peer, Target}} <- Pairs, {Of, Theirs} <- lists:zip(Present, Others), Of =:= Peer
+            ],
+            Ours
+    end.
+
+trials(Trial) ->
+    [Trial() || _ <- lists:seq(1, trials())].
 
 %% Each side's results. The sides take turns, so that a change in the machine's load falls on all of them.
 trials(Sides, Trial) ->
-    Results = [{Side, Trial(Side)} || _ <- lists:seq(1, count("TRIALS")), Side <- Sides],
-    [[Result || {Of, Result} <- Results, Of =:= Side] || Side <- Sides].
+    Rounds = trials(fun() -> [Trial(Side) || Side <- Sides] end),
+    [[lists:nth(N, Round) || Round <- Rounds] || N <- lists:seq(1, length(Sides))].
 
 %% One figure from each trial, where trials return maps.
 pick(Key, Results) ->
     [map_get(Key, Result) || Result <- Results].
 
-%% `Row' has `label', `unit' (see `bench_table') and `peer', and may have `target' and `note'.
+%% `Row' has `label', `unit' (see `bench_table') and `peer', and may have `target', `note' and `headline'.
 ratio(#{unit := Unit} = Row, Ours, Theirs) ->
     Ahead = fun(Our, Their) when Unit =:= per_second -> Our / Their; (Our, Their) -> Their / Our end,
-    report(Row#{ours => Ours, theirs => Theirs, ratios => lists:zipwith(Ahead, Ours, Theirs)}).
+    bench_results:add(Row#{figures => Ours, peer_figures => Theirs, ratios => lists:zipwith(Ahead, Ours, Theirs)}).
 
-%% `Row' has `label' and `unit', and may have `limit' and `note'.
+%% `Row' has `label' and `unit', and may have `limit' and `note'. For a rate, the limit is the least allowed.
 bound(Row, Figures) ->
-    report(Row#{figures => Figures}).
+    bench_results:add(Row#{figures => Figures}).
 
-report(Row) ->
-    true = ets:insert(?MODULE, {erlang:unique_integer([monotonic]), Row}),
-    ct:log("~tp", [Row]).
+%% Each row has the `key' of its figure in the results.
+bounds(Rows, Results) ->
+    lists:foreach(fun(#{key := Key} = Row) -> bound(Row, pick(Key, Results)) end, Rows).

@@ -4,32 +4,30 @@
 -export([all/0, init_per_suite/1, end_per_suite/1]).
 -export([bondy_get/1, bondy_put_batch/1, bondy_range/1, bondy_sweep/1]).
 
--define(STORES, [bench_bondy_sexton, bench_bondy_leveled]).
--define(NOTE,
-    "One shard of register cells. leveled is set up as in Bondy (head_only, two entries a cell), without compression."
-).
+-define(NOTE, "leveled is set up as in Bondy (`head_only`, two entries a cell), without compression.").
 
 all() -> [bondy_get, bondy_put_batch, bondy_range, bondy_sweep].
 
+%% A shard holds a tenth of the rows.
 init_per_suite(Config) ->
-    case code:which(leveled_bookie) of
-        non_existing -> {skip, "leveled is not on ERL_LIBS"};
-        _ -> Config
-    end.
+    Rows = bench:rows(),
+    true = os:putenv("ROWS", integer_to_list(max(1000, Rows div 10))),
+    [{rows, Rows} | Config].
 
-end_per_suite(_Config) -> ok.
+end_per_suite(Config) ->
+    os:putenv("ROWS", integer_to_list(proplists:get_value(rows, Config))).
 
 bondy_get(_Config) ->
-    Ids = fun() -> lists:sublist(bench_rows:shuffled(bench:rows()), 50000) end,
-    rows([{"get, first time", seconds, ?NOTE}, {"get, again", seconds, ?NOTE}], fun(Store, Shard) ->
+    Ids = fun() -> bench_rows:sample(10000, bench:rows()) end,
+    rows([{"`get`, first time", seconds, ?NOTE}, {"`get`, again", seconds, ?NOTE}], fun(Store, Shard) ->
         Cells = bench_bondy_cells:live(Ids()),
         Get = fun({Bucket, Key, Frame}) -> {ok, Frame} = Store:get(Shard, Bucket, Key) end,
         {[bench_timing:seconds(fun() -> lists:foreach(Get, Cells) end) / length(Cells) || _ <- [first, again]], 1, 0}
     end).
 
 bondy_put_batch(_Config) ->
-    Runs = [{1, 1, 10000}, {500, 10001, 110000}],
-    Rows = [{lists:concat(["put_batch of ", Size, ", cells"]), per_second, ?NOTE} || {Size, _, _} <- Runs],
+    Runs = [{1, 1, 5000}, {500, 5001, 55000}],
+    Rows = [{lists:concat(["`put_batch` of ", Size, ", cells"]), per_second, ?NOTE} || {Size, _, _} <- Runs],
     rows(Rows, fun(Store, Shard) ->
         Rate = fun({Size, First, Last}) ->
             Batches = [
@@ -39,11 +37,11 @@ bondy_put_batch(_Config) ->
             Put = fun(Batch) -> ok = Store:put_batch(Shard, Batch) end,
             (Last - First + 1) / bench_timing:seconds(fun() -> lists:foreach(Put, Batches) end)
         end,
-        {lists:map(Rate, Runs), 1, 110000}
+        {lists:map(Rate, Runs), 1, 55000}
     end).
 
 bondy_range(_Config) ->
-    rows([{"range in pages of 1,000, cells", per_second, ?NOTE}], fun(Store, Shard) ->
+    rows([{"`range` in pages of 1,000, cells", per_second, ?NOTE}], fun(Store, Shard) ->
         Rows = bench:rows(),
         Count = fun(Page, Sum) -> Sum + length(Page) end,
         {Seconds, Rows} = bench_timing:timed(fun() -> bench_bondy_cells:pages(Store, Shard, Count, 0) end),
@@ -53,28 +51,24 @@ bondy_range(_Config) ->
 bondy_sweep(_Config) ->
     Dead = bench:rows() div 2,
     Note = "leveled lists its keys once. Bondy lists them again for every 500 cells, which would take far longer.",
-    Label = lists:concat(["sweep, ", Dead, " tombstones among ", bench:rows() - Dead]),
+    Label = ["Sweep, ", bench_table:figure(count, Dead), " tombstones among as many live cells"],
     rows([{Label, seconds, Note}], fun(Store, Shard) ->
         Bury = fun(Rows) -> Store:put_batch(Shard, bench_bondy_cells:cleared(Rows)) end,
-        ok = bench_rows:batches(Bury, 500, bench_rows:block(1, Dead)),
+        ok = bench_rows:batches(Bury, bench_rows:block(1, Dead)),
         {Seconds, Dead} = bench_timing:timed(fun() -> Store:sweep(Shard, bench_bondy_cells:bucket(), 1 bsl 60) end),
         {[Seconds], Dead + 1, 0}
     end).
 
 %% `Trial' gives a figure for each row, the number of the first cell left, and how many cells it added.
 rows(Rows, Trial) ->
-    [Ours, Theirs] = bench:trials(?STORES, fun(Store) ->
+    Compared = [
+        #{key => Label, label => Label, unit => Unit, peers => [{bench_bondy_leveled, 3}], note => Note}
+     || {Label, Unit, Note} <- Rows
+    ],
+    bench:compare(bench_bondy_sexton, Compared, fun(Store) ->
         bench_trial:loaded(Store, 1, #{}, fun([Node]) ->
             {Figures, First, Added} = bench_trial:on(Node, Store, fun(Shard) -> Trial(Store, Shard) end),
-            ok = bench_trial:check(Store, [Node], lists:seq(First, bench:rows() + Added)),
-            maps:from_list(lists:zip(Rows, Figures))
+            ok = bench_trial:check(Store, [Node], [{First, bench:rows() + Added}]),
+            maps:from_list(lists:zip([Label || {Label, _, _} <- Rows], Figures))
         end)
-    end),
-    [
-        bench:ratio(
-            #{label => "Bondy's " ++ Label, unit => Unit, peer => "leveled", target => 3, note => Note},
-            bench:pick(Row, Ours),
-            bench:pick(Row, Theirs)
-        )
-     || {Label, Unit, Note} = Row <- Rows
-    ].
+    end).

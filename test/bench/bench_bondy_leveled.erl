@@ -1,27 +1,26 @@
 %% leveled as a side in a trial, given the calls that Bondy's adapter gives it: a cell is a state and a value entry.
 -module(bench_bondy_leveled).
 
--export([start/3, ready/1, table/0, settle/1, stop/0, put_many/2, fold/3]).
+-export([name/0, is_present/0, start/3, ready/1, table/0, settle/1, stop/0, put_many/2, fold/3]).
 -export([get/3, put_batch/2, range/4, sweep/3]).
 
 -define(STATE, <<"s">>).
 -define(VALUE, <<"v">>).
 -define(HEAD_TAG, h).
 
-start(Dir, _Nodes, _Options) ->
-    {ok, Bookie} = leveled_bookie:book_plainstart([
-        {root_path, Dir}, {head_only, with_lookup}, {cache_size, 2000}, {sync_strategy, none},
-        {compression_method, none}, {log_level, error}
-    ]),
-    persistent_term:put(?MODULE, Bookie).
+name() -> bench_leveled:name().
+
+is_present() -> bench_leveled:is_present().
+
+start(Dir, Nodes, Options) -> bench_leveled:start(Dir, Nodes, Options).
 
 ready(_Nodes) -> ok.
 
-table() -> persistent_term:get(?MODULE).
+table() -> bench_leveled:table().
 
 settle(_Bookie) -> ok.
 
-stop() -> leveled_bookie:book_close(table()).
+stop() -> bench_leveled:stop().
 
 put_many(Bookie, Rows) -> bench_bondy_cells:put_many(?MODULE, Bookie, Rows).
 
@@ -34,18 +33,12 @@ get(Bookie, Bucket, Key) ->
 joined(<<8:16, Hlc:64, State/binary>>, <<8:16, _:64, Value/binary>>) -> bondy_frames:frame(Hlc, State, Value).
 
 put_batch(Bookie, Cells) ->
-    write(Bookie, [
+    bench_leveled:write(Bookie, [
         {add, Bucket, Key, Part, <<8:16, Hlc:64, Bytes/binary>>}
      || {Bucket, Key, Frame} <- Cells,
         {Hlc, State, Value} <- [bondy_frames:columns(Frame)],
         {Part, Bytes} <- [{?STATE, State}, {?VALUE, Value}]
     ]).
-
-%% Bondy does not slow down when leveled asks it to.
-write(Bookie, Entries) ->
-    case leveled_bookie:book_mput(Bookie, Entries) of
-        Accepted when Accepted =:= ok; Accepted =:= pause -> ok
-    end.
 
 range(Bookie, Bucket, Low, Limit) ->
     Step = fun
@@ -65,7 +58,7 @@ sweep(Bookie, Bucket, Stable) ->
         {ok, Frame} = get(Bookie, Bucket, Key),
         case bondy_frames:columns(Frame) of
             {_, <<2, Hlc:64>>, _} when Hlc < Stable ->
-                ok = write(Bookie, [{remove, Bucket, Key, Part, null} || Part <- [?STATE, ?VALUE]]),
+                ok = bench_leveled:write(Bookie, [{remove, Bucket, Key, Part, null} || Part <- [?STATE, ?VALUE]]),
                 Count + 1;
             {_, <<1, _:64, Value/binary>>, _} ->
                 _ = binary_to_term(Value),

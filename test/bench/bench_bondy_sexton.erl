@@ -1,8 +1,10 @@
 %% `sexton_bondy_projection' as a side in a trial.
 -module(bench_bondy_sexton).
 
--export([start/3, ready/1, table/0, settle/1, stop/0, put_many/2, fold/3]).
+-export([name/0, start/3, ready/1, table/0, settle/1, stop/0, put_many/2, fold/3]).
 -export([get/3, put_batch/2, range/4, sweep/3]).
+
+name() -> bench_sexton:name().
 
 start(Dir, _Nodes, Options) ->
     {ok, Shard} = sexton_bondy_projection:open(bench, primary, 0, Options#{dir => Dir, owner => whereis(init)}),

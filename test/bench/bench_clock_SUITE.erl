@@ -11,8 +11,8 @@ clock(_Config) ->
     [Ours, Theirs] = bench:trials([sexton, atomics], fun(Side) ->
         bench_trial:bare(1, fun([Node]) -> sexton_nodes:call(Node, fun() -> trial(Side) end) end)
     end),
-    Note = "Against compare-and-swap on atomics, with os:system_time on every tick.",
-    Row = #{label => "sexton_hlc:now", unit => seconds, peer => "atomics", target => 2, note => Note},
+    Note = "One caller, without a pause. The peer is compare-and-swap on `atomics`, with `os:system_time`.",
+    Row = #{label => "`sexton_hlc:now`", unit => seconds, peer => "atomics", target => 2, note => Note},
     bench:ratio(Row, Ours, Theirs).
 
 trial(sexton) -> time(fun sexton_hlc:now/1, sexton_hlc:new());

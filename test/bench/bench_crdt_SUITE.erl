@@ -19,13 +19,11 @@ compare(Crdt, Add) ->
     [Large, Small] = bench:trials([?LARGE, ?SMALL], fun(Size) ->
         bench_trial:empty(bench_sexton, 2, #{}, fun(Nodes) -> trial(Nodes, Crdt, Add, Size) end)
     end),
-    Note = lists:concat([
-        "Two members; ", ?PAIRS, " durable adds, each followed by a remove. Bytes are counted on the socket, w => all."
-    ]),
+    Note = "Two members; 500 durable adds, each followed by a remove. Bytes are counted on the socket, `w => all`.",
     [
         bench:bound(
             #{
-                label => lists:concat([Crdt, " of ", ?LARGE, " against ", ?SMALL, ", ", Cost]),
+                label => lists:concat(["An operation on an `", Crdt, "` of 100,000 against 100, ", Cost]),
                 unit => times,
                 limit => 1.5,
                 note => Note
@@ -37,18 +35,19 @@ compare(Crdt, Add) ->
 
 trial([Writer, Peer] = Nodes, Crdt, Add, Size) ->
     Db = bench_sexton:db(),
-    Costs = sexton_nodes:call(Writer, fun() ->
+    Time = sexton_nodes:call(Writer, fun() ->
         {ok, Table} = sexton:open_table(Db, Crdt, #{crdt => Crdt}),
         [ok = sexton:apply_async(Table, ?REALM, ?KEY, Add(entry(N))) || N <- lists:seq(1, Size)],
         ok = sexton:await(Table),
         ok = bench_sexton:settle(Table),
         Seconds = bench_timing:seconds(fun() -> churn(Table, Add, Size, #{}) end),
         ok = sexton:sync(Db),
-        Before = sent(Peer),
-        %% Waiting for the peer keeps operations from sharing a frame.
-        ok = churn(Table, Add, Size + ?PAIRS, #{w => all}),
-        #{time => Seconds, bytes => sent(Peer) - Before}
+        Seconds
     end),
+    Before = sexton_cluster:traffic(Peer),
+    %% Waiting for the peer keeps operations from sharing a frame.
+    ok = sexton_nodes:call(Writer, fun() -> churn({Db, Crdt}, Add, Size + ?PAIRS, #{w => all}) end),
+    Costs = #{time => Time, bytes => sexton_cluster:traffic(Peer) - Before},
     Expected = lists:sort([entry(N) || N <- lists:seq(1, Size)]),
     [true = sexton_nodes:call(Node, fun() -> entries({Db, Crdt}) end) =:= Expected || Node <- Nodes],
     Costs.
@@ -59,13 +58,8 @@ churn(Table, Add, After, Options) ->
     lists:foreach(fun(Op) -> ok = sexton:apply(Table, ?REALM, ?KEY, Op, Options) end, Ops).
 
 entry(N) ->
-    erlang:md5(<<N:64>>).
+    bench_rows:key(N).
 
 entries(Table) ->
     {ok, {Value, _}} = sexton:read(Table, ?REALM, ?KEY),
     lists:sort(if is_map(Value) -> maps:keys(Value); true -> Value end).
-
-sent(Peer) ->
-    {Peer, Socket} = lists:keyfind(Peer, 1, erlang:system_info(dist_ctrl)),
-    {ok, [{send_oct, Bytes}]} = inet:getstat(Socket, [send_oct]),
-    Bytes.

@@ -5,7 +5,6 @@
 
 -define(MEMBERS, 3).
 -define(PAUSE_MILLIS, 1).
--define(HEADROOM, 100000000).
 
 all() -> [join].
 
@@ -13,19 +12,15 @@ join(_Config) ->
     [Ours, Theirs] = bench:trials([bench_sexton, bench_mnesia], fun(Store) ->
         bench_trial:stopped(Store, {?MEMBERS, ?MEMBERS + 1}, fun(Nodes) -> trial(Store, Nodes) end)
     end),
-    Note = "Against add_table_copy. Only Sexton's joiner must end equal, since mnesia's may miss dirty writes.",
-    Row = #{label => "a fourth node joins, rows", unit => per_second, peer => bench_mnesia:name(), note => Note},
+    Note = "Against `add_table_copy`. Only Sexton's joiner must end equal, since mnesia's may miss dirty writes.",
+    Row = #{label => "A fourth node joins, rows", unit => per_second, peer => bench_mnesia:name(), note => Note},
     bench:ratio(Row, bench:pick(rate, Ours), bench:pick(rate, Theirs)),
     Writers = lists:concat(["A writer on each member puts, deletes and pauses for ", ?PAUSE_MILLIS, " ms"]),
     bench_work:latency_rows("a join", Writers, bench:pick(times, Ours)),
-    memory("peak resident memory, sponsor", sponsor, Ours),
-    memory("peak resident memory, joiner", joiner, Ours).
-
-memory(Label, Who, [#{budget := Budget} | _] = Trials) ->
-    Note = "The whole VM, from its start until the join ends. The sponsor's is the highest of the three members'.",
-    Peaks = bench:pick(Who, Trials),
-    lists:member(unknown, Peaks) orelse
-        bench:bound(#{label => Label, unit => bytes, limit => Budget + ?HEADROOM, note => Note}, Peaks).
+    [
+        bench_work:memory_row(Whose, [{Budget, lists:max(Peaks)} || #{budget := Budget, Who := Peaks} <- Ours])
+     || bench_os:is_linux(), {Who, Whose} <- [{members, "of a sponsor"}, {joiner, "of a joiner"}]
+    ].
 
 trial(Store, Nodes) ->
     {[Sponsor | _] = Members, [Joiner]} = lists:split(?MEMBERS, Nodes),
@@ -34,7 +29,8 @@ trial(Store, Nodes) ->
     Writers = [{Place, Node, start_writer(Store, Node, Place)} || {Place, Node} <- lists:enumerate(Members)],
     Seconds = sexton_nodes:call(Joiner, bench_timing, seconds, [fun() -> Store:join(Sponsor) end]),
     Timed = [{Place, sexton_nodes:call(Node, bench_timing, stop_writer, [Pid])} || {Place, Node, Pid} <- Writers],
-    Peaks = #{sponsor => lists:max(lists:map(fun peak_memory/1, Members)), joiner => peak_memory(Joiner)},
+    Peak = fun(Some) -> [bench_os:peak_resident(Node) || bench_os:is_linux(), Node <- Some] end,
+    Peaks = #{members => Peak(Members), joiner => Peak([Joiner])},
     Figures = Peaks#{rate => bench:rows() / Seconds, times => lists:append([Times || {_, Times} <- Timed])},
     Turns = [turn(Place, N) || {Place, Times} <- Timed, N <- lists:seq(1, length(Times))],
     %% A write that all must hold flushes its node's earlier ones.
@@ -57,8 +53,7 @@ start_writer(Store, Node, Place) ->
         _ = bench_rows:row(1),
         Put = fun(N) -> bench_work:put_row(fun Store:put/3, Table, added(turn(Place, N))) end,
         bench_timing:start_writer(Put, fun(N) ->
-            {Key, _} = bench_rows:row(deleted(turn(Place, N))),
-            ok = Store:delete(Table, Key),
+            ok = Store:delete(Table, bench_rows:key(deleted(turn(Place, N)))),
             timer:sleep(?PAUSE_MILLIS)
         end)
     end).
@@ -69,12 +64,3 @@ turn(Place, N) -> (N - 1) * ?MEMBERS + Place.
 added(Turn) -> bench:rows() + Turn.
 
 deleted(Turn) -> Turn rem bench:rows() + 1.
-
-peak_memory(Node) ->
-    case sexton_nodes:call(Node, file, read_file, ["/proc/self/status"]) of
-        {ok, Status} ->
-            {match, [Kibibytes]} = re:run(Status, "VmHWM:\\s*(\\d+)", [{capture, all_but_first, binary}]),
-            binary_to_integer(Kibibytes) * 1024;
-        {error, enoent} ->
-            unknown
-    end.

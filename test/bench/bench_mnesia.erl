@@ -1,13 +1,15 @@
 %% mnesia at its fastest on disk: `disc_copies', `ordered_set', dirty operations, and no log dump during a trial.
 -module(bench_mnesia).
 
--export([name/0, start/3, ready/1, join/1, table/0, settle/1, stop/0]).
+-export([name/0, is_present/0, start/3, ready/1, join/1, table/0, settle/1, stop/0]).
 -export([put/3, put_all/3, put_async/3, put_many/2, delete/2, delete_async/2, await/1, read/2, fold/3]).
 -export([bury/2, sweep/1]).
 
 -define(TABLE, rows).
 
 name() -> "mnesia".
+
+is_present() -> true.
 
 start(Dir, _Members, _Options) ->
     Settings = [{dir, Dir}, {dump_log_write_threshold, 1 bsl 30}, {dump_log_time_threshold, timer:hours(1)}],
@@ -72,13 +74,14 @@ read(Table, Key) ->
     end.
 
 fold(Table, Fun, Initial) ->
-    pages(ets:select(Table, [{'_', [], ['$_']}], 1000), fun({_, Key, Value}, Acc) -> Fun(Key, Value, Acc) end, Initial).
+    Step = fun({_, Key, Value}, Acc) -> Fun(Key, Value, Acc) end,
+    mnesia:async_dirty(fun() -> pages(mnesia:select(Table, [{'_', [], ['$_']}], 1000, read), Step, Initial) end).
 
 pages('$end_of_table', _Fun, Acc) -> Acc;
-pages({Rows, Next}, Fun, Acc) -> pages(ets:select(Next), Fun, lists:foldl(Fun, Acc, Rows)).
+pages({Rows, Next}, Fun, Acc) -> pages(mnesia:select(Next), Fun, lists:foldl(Fun, Acc, Rows)).
 
 %% mnesia has no tombstones, so a program that needs them writes a marker, and later looks for the markers.
-bury(Table, Key) -> put_async(Table, Key, deleted).
+bury(Table, Keys) -> put_many(Table, [{Key, deleted} || Key <- Keys]).
 
 sweep(Table) ->
     Keys = mnesia:dirty_select(Table, [{{Table, '$1', deleted}, [], ['$1']}]),

@@ -8,35 +8,42 @@
 all() -> [planner].
 
 planner(_Config) ->
-    Sizes = lists:usort([max(1000, bench:rows() div Share) || Share <- [100, 10, 1]]),
+    Sizes = [max(100000, bench:rows()) div Share || Share <- [100, 10, 1]],
     Times = [{Size, compare(Size)} || Size <- Sizes],
     [growth(From, To) || {From, To} <- lists:zip(lists:droplast(Times), tl(Times))].
 
 compare(Size) ->
-    [Ours, Theirs] = bench:trials([sexton_quorum, quorum_model], fun(Planner) ->
-        bench_trial:bare(1, fun([Node]) -> sexton_nodes:call(Node, fun() -> trial(Planner, Size) end) end)
-    end),
+    [Ours, Theirs] = bench_trial:bare(1, fun([Node]) -> sexton_nodes:call(Node, fun() -> trials(Size) end) end),
     [_] = lists:usort(bench:pick(digest, Ours ++ Theirs)),
-    Note = "Three replicas, one a tenth behind; ten versions a key; one pin. Checking and converting terms is included.",
-    Label = io_lib:format("sexton_quorum:plan, ~b versions", [Size]),
+    Note = "Three replicas that list their versions in one order, one a tenth behind; ten versions a key; one pin.",
+    Label = ["`sexton_quorum:plan`, ", bench_table:figure(count, Size), " versions"],
     Row = #{label => Label, unit => seconds, peer => "Erlang", target => 10, note => Note},
     bench:ratio(Row, bench:pick(seconds, Ours), bench:pick(seconds, Theirs)),
     bench:pick(seconds, Ours).
 
 growth({Small, Before}, {Large, After}) ->
-    Label = io_lib:format("planner's time, ~b to ~b versions", [Small, Large]),
+    [From, To] = [bench_table:figure(count, Size) || Size <- [Small, Large]],
+    Label = ["The planner's time from ", From, " to ", To, " versions, against n log n"],
     Row = #{label => Label, unit => times, limit => Large * math:log(Large) / (Small * math:log(Small))},
     bench:bound(Row, lists:zipwith(fun(Short, Long) -> Long / Short end, Before, After)).
 
 %% As a persistent term, the cluster is not copied by garbage collections on either side's clock.
 %% The round trip leaves replicas sharing no terms, as if each had sent its own.
-trial(Planner, Size) ->
-    persistent_term:put(?MODULE, binary_to_term(term_to_binary(cluster(Size)))),
-    erlang:garbage_collect(),
-    Cluster = persistent_term:get(?MODULE),
-    Runs = [bench_timing:timed(fun() -> Planner:plan(Cluster) end) || _ <- lists:seq(1, max(1, 300000 div Size))],
-    [{_, #{reclaimed := [_ | _]} = Plan} | _] = Runs,
-    #{seconds => bench_timing:median([Seconds || {Seconds, _} <- Runs]), digest => erlang:phash2(Plan)}.
+trials(Size) ->
+    bench_timing:timed(fun() -> persistent_term:put(?MODULE, binary_to_term(term_to_binary(cluster(Size)))) end),
+    bench:trials([sexton_quorum, quorum_model], fun(Planner) ->
+        Runs = [run(Planner) || _ <- lists:seq(1, max(1, 200000 div Size))],
+        (hd(Runs))#{seconds := bench_timing:median(bench:pick(seconds, Runs))}
+    end).
+
+%% The plan stays in the process that made it, since a copy would take longer than the plan.
+run(Planner) ->
+    {_, Figures} = bench_timing:timed(fun() ->
+        {Seconds, Plan} = bench_timing:stopwatch(fun() -> Planner:plan(persistent_term:get(?MODULE)) end),
+        #{reclaimed := [_ | _]} = Plan,
+        #{seconds => Seconds, digest => erlang:phash2(Plan)}
+    end),
+    Figures.
 
 cluster(Size) ->
     Write = fun(_, {VV, Random}) ->

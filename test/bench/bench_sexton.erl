@@ -1,7 +1,7 @@
 %% Sexton as the benchmarks use it: the public API, with default options unless a row names others.
 -module(bench_sexton).
 
--export([name/0, db/0, start/3, ready/1, join/1, table/0, settle/1, stop/0]).
+-export([name/0, db/0, realm/0, status/2, start/3, ready/1, join/1, table/0, settle/1, stop/0]).
 -export([put/3, put_all/3, put_async/3, put_many/2, delete/2, delete_async/2, await/1, read/2, fold/3]).
 -export([bury/2, sweep/1]).
 
@@ -12,6 +12,10 @@
 name() -> "Sexton".
 
 db() -> ?DB.
+
+realm() -> ?REALM.
+
+status(Node, Key) -> map_get(Key, sexton_nodes:call(Node, sexton, status, [?DB])).
 
 start(Dir, Members, Options) ->
     Founders = case Members of [_, _ | _] -> Members; _ -> [] end,
@@ -62,7 +66,7 @@ fold(Table, Fun, Initial) ->
     {ok, Result} = sexton:fold(Table, ?REALM, <<>>, infinity, Visit, Initial),
     Result.
 
-bury(Table, Key) -> delete_async(Table, Key).
+bury(Table, Keys) -> sexton:apply_many([{Table, ?REALM, Key, clear} || Key <- Keys]).
 
 sweep(_Table) ->
     {ok, #{discarded := Discarded}} = sexton:reclaim(?DB),

@@ -1,54 +1,54 @@
 %% Reclamation on one node.
 -module(bench_sweep_SUITE).
 
--export([all/0, sweep_dense/1, sweep_sparse/1, sweep_none/1, sweep_latency/1]).
+-export([all/0, reclaim/1, reclaim_latency/1]).
 
-all() -> [sweep_dense, sweep_sparse, sweep_none, sweep_latency].
+-define(BY_HAND, #{reclaim_interval => infinity}).
 
-sweep_dense(_Config) -> compare(bench:rows() div 2, 10).
+all() -> [reclaim, reclaim_latency].
 
-sweep_sparse(_Config) -> compare(min(1000, bench:rows() div 10), 20).
-
-sweep_none(_Config) -> compare(0, 100).
-
-compare(Dead, Target) ->
-    Row = #{
-        label => lists:concat(["reclaim, ", Dead, " tombstones among ", bench:rows() - Dead]),
-        unit => seconds,
-        target => Target,
-        note => "mnesia selects the rows marked as deleted, deletes them, and syncs its log if there were any."
-    },
-    bench:compare(Row, [bench_sexton, bench_mnesia], fun(Store) ->
-        with_tombstones(Store, Dead, fun(Table) ->
-            {Seconds, Dead} = bench_timing:timed(fun() -> Store:sweep(Table) end),
-            {Seconds, 0}
+%% One table is swept three times, with more tombstones each time.
+reclaim(_Config) ->
+    {Few, Half} = {min(1000, bench:rows() div 10), bench:rows() div 2},
+    Row = fun(Dead, Target) ->
+        #{
+            key => Dead,
+            label => ["`reclaim`, ", bench_table:figure(count, Dead), " tombstones"],
+            unit => seconds,
+            peers => [{bench_mnesia, Target}, bench_leveled],
+            note => "The peers select the rows that are marked as deleted, and delete them. mnesia then syncs its log."
+        }
+    end,
+    Rows = [(Row(Half, 10))#{headline => "Reclaiming half of the rows"}, Row(Few, 20), Row(0, 100)],
+    bench:compare(Rows, fun(Store) ->
+        bench_trial:loaded(Store, 1, ?BY_HAND, fun([Node]) ->
+            Figures = bench_trial:on(Node, Store, fun(Table) ->
+                Sweep = fun(Dead, Gone) ->
+                    Dead > 0 andalso (ok = bench_work:bury(Store, Table, Gone + 1, Gone + Dead)),
+                    {Seconds, Dead} = bench_timing:timed(fun() -> Store:sweep(Table) end),
+                    {{Dead, Seconds}, Gone + Dead}
+                end,
+                %% The second empty sweep counts, so that no code is loaded on the clock.
+                maps:from_list(element(1, lists:mapfoldl(Sweep, 0, [0, 0, Few, Half])))
+            end),
+            ok = bench_trial:check(Store, [Node], [{Few + Half + 1, bench:rows()}]),
+            Figures
         end)
     end).
 
-sweep_latency(_Config) ->
+reclaim_latency(_Config) ->
     Rows = bench:rows(),
     Dead = Rows div 2,
-    [Trials] = bench:trials([bench_sexton], fun(Store) ->
-        with_tombstones(Store, Dead, fun(Table) ->
-            Put = fun(N) -> bench_work:put_row(fun Store:put/3, Table, Rows + N) end,
-            Writer = bench_timing:start_writer(Put, fun(_) -> ok end),
-            Dead = Store:sweep(Table),
-            Times = bench_timing:stop_writer(Writer),
-            {Times, length(Times)}
+    Trials = bench:trials(fun() ->
+        bench_trial:loaded(bench_sexton, 1, ?BY_HAND, fun([Node]) ->
+            Times = bench_trial:on(Node, bench_sexton, fun(Table) ->
+                ok = bench_work:bury(bench_sexton, Table, 1, Dead),
+                Writer = bench_work:start_writer(Table, Rows, 0),
+                Dead = bench_sexton:sweep(Table),
+                bench_timing:stop_writer(Writer)
+            end),
+            ok = bench_trial:check(bench_sexton, [Node], [{Dead + 1, Rows + length(Times)}]),
+            Times
         end)
     end),
-    bench_work:latency_rows("a sweep", lists:concat(["One writer, while ", Dead, " tombstones go"]), Trials).
-
-%% `Sweep' gives its figure, and the number of rows that it added.
-with_tombstones(Store, Dead, Sweep) ->
-    bench_trial:loaded(Store, 1, #{reclaim_interval => infinity}, fun([Node]) ->
-        {Figure, Added} = bench_trial:on(Node, Store, fun(Table) ->
-            %% An empty sweep first, so that no code is loaded on the clock.
-            0 = Store:sweep(Table),
-            ok = bench_rows:each(fun(Key, _) -> Store:bury(Table, Key) end, bench_rows:block(1, Dead)),
-            ok = Store:await(Table),
-            Sweep(Table)
-        end),
-        ok = bench_trial:check(Store, [Node], lists:seq(Dead + 1, bench:rows() + Added)),
-        Figure
-    end).
+    bench_work:latency_rows("a sweep", "One writer, while half of the rows are reclaimed", Trials).

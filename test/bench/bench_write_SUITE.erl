@@ -1,67 +1,108 @@
-%% Writes on one node.
+%% Writes on one node, and what their rows then occupy.
 -module(bench_write_SUITE).
 
--export([all/0, put_1/1, put_64/1, async_put/1, async_delete/1, apply_many/1, disk/1]).
+-export([all/0, durable_put/1, async/1, apply_many/1, buffered_put/1, footprint/1, disk/1]).
 
--define(STORES, [bench_sexton, bench_mnesia]).
--define(ONE_SYNC, "mnesia does dirty operations, and one sync_log at the end.").
 -define(QUIET_MILLIS, 3000).
 
-all() -> [put_64, put_1, async_put, async_delete, apply_many, disk].
+all() -> [durable_put, async, apply_many, buffered_put, footprint, disk].
 
-put_64(_Config) -> durable(#{label => "durable put, 64 callers", target => 20}, 64).
-
-put_1(_Config) -> durable(#{label => "durable put, 1 caller", target => 1.5}, 1).
-
-durable(Row, Callers) ->
-    Note = bench_work:puts_note() ++ " on top of the loaded table. mnesia does dirty_write and sync_log for each.",
-    bench:compare(Row#{unit => per_second, note => Note}, ?STORES, fun(Store) ->
-        bench_trial:loaded(Store, 1, #{}, fun(Nodes) -> bench_work:puts(Store, Nodes, put, Callers, bench:rows()) end)
+durable_put(_Config) ->
+    Note = bench_work:puts_note() ++ " on top of the loaded table. mnesia does `dirty_write` and `sync_log` for each.",
+    Row = fun(Key, Label, Unit, Peers) ->
+        #{key => Key, label => "Durable `put`, " ++ Label, unit => Unit, peers => Peers, note => Note}
+    end,
+    Many = Row(many, "64 callers", per_second, [{bench_mnesia, 20}, {bench_khepri, 5}]),
+    One = Row(one, "1 caller", per_second, [{bench_mnesia, 1.5}, bench_khepri]),
+    Rows = [
+        Many#{headline => "Durable writes from 64 callers"},
+        Row(many_p99, "64 callers, p99", seconds, [bench_mnesia, bench_khepri]),
+        One#{headline => "Durable writes from one caller"},
+        Row(one_p99, "1 caller, p99", seconds, [bench_mnesia, bench_khepri])
+    ],
+    bench:compare(Rows, fun(Store) ->
+        bench_trial:loaded(Store, 1, #{}, fun([Node]) ->
+            #{calls := Few, rate := Alone, p99 := AloneP99} = bench_work:puts(Store, Node, put, 1, bench:rows()),
+            #{calls := More, rate := Rate, p99 := P99} = bench_work:puts(Store, Node, put, 64, bench:rows() + Few),
+            ok = bench_trial:check(Store, [Node], [{1, bench:rows() + Few + More}]),
+            #{one => Alone, one_p99 => AloneP99, many => Rate, many_p99 => P99}
+        end)
     end).
 
-async_put(_Config) ->
-    bulk("apply_async then await, puts", fun bench_trial:empty/4, bench:rows(), fun(Store, Table, Block) ->
-        Put = fun Store:put_async/3,
-        bench_rows:each(fun(Key, Value) -> Put(Table, Key, Value) end, Block)
-    end).
-
-async_delete(_Config) ->
-    bulk("apply_async then await, deletes", fun bench_trial:loaded/4, 0, fun(Store, Table, Block) ->
-        Delete = fun Store:delete_async/2,
-        bench_rows:each(fun(Key, _) -> Delete(Table, Key) end, Block)
+async(_Config) ->
+    Note = "One caller puts every row, then deletes it. mnesia does dirty operations, and one `sync_log` a pass.",
+    Row = #{unit => per_second, peers => [{bench_mnesia, 2}], note => Note},
+    Rows = [Row#{key => Key, label => "`apply_async` then `await`, " ++ atom_to_list(Key)} || Key <- [puts, deletes]],
+    bench:compare(Rows, fun(Store) ->
+        {Put, Delete} = {fun Store:put_async/3, fun Store:delete_async/2},
+        bench_trial:empty(Store, 1, #{}, fun([Node]) ->
+            Puts = bulk(Store, Node, bench:rows(), fun(Table, Block) ->
+                bench_rows:each(fun(Key, Value) -> Put(Table, Key, Value) end, Block)
+            end),
+            Deletes = bulk(Store, Node, 0, fun(Table, Block) ->
+                bench_rows:each(fun(Key, _) -> Delete(Table, Key) end, Block)
+            end),
+            #{puts => Puts, deletes => Deletes}
+        end)
     end).
 
 apply_many(_Config) ->
-    bulk("apply_many in 500s, each durable", fun bench_trial:empty/4, bench:rows(), fun(Store, Table, Block) ->
-        bench_rows:batches(fun(Rows) -> Store:put_many(Table, Rows) end, 500, Block)
+    Row = #{
+        key => rate,
+        label => "`apply_many` in 500s, each durable",
+        unit => per_second,
+        peers => [{bench_mnesia, 2}, bench_leveled],
+        note => "mnesia syncs its log once at the end, and leveled never."
+    },
+    bench:compare([Row], fun(Store) ->
+        bench_trial:empty(Store, 1, #{}, fun([Node]) ->
+            Write = fun(Table, Block) -> bench_rows:batches(fun(Rows) -> Store:put_many(Table, Rows) end, Block) end,
+            #{rate => bulk(Store, Node, bench:rows(), Write)}
+        end)
     end).
 
-%% One caller goes through every row, and `Left' rows remain.
-bulk(Label, Trial, Left, Write) ->
-    bench:compare(#{label => Label, unit => per_second, target => 2, note => ?ONE_SYNC}, ?STORES, fun(Store) ->
-        Trial(Store, 1, #{}, fun([Node]) ->
-            Seconds = bench_trial:on(Node, Store, fun(Table) ->
-                Block = bench_rows:block(1, bench:rows()),
-                bench_timing:seconds(fun() -> ok = Write(Store, Table, Block), Store:await(Table) end)
-            end),
-            ok = bench_trial:check(Store, [Node], lists:seq(1, Left)),
-            bench:rows() / Seconds
+%% The rate at which one caller goes through every row, after which `Left' rows remain.
+bulk(Store, Node, Left, Write) ->
+    Seconds = bench_trial:on(Node, Store, fun(Table) ->
+        Block = bench_rows:block(1, bench:rows()),
+        bench_timing:seconds(fun() -> ok = Write(Table, Block), Store:await(Table) end)
+    end),
+    ok = bench_trial:check(Store, [Node], [{1, Left}]),
+    bench:rows() / Seconds.
+
+buffered_put(_Config) ->
+    Row = #{label => "`buffered` `put`, 1 caller", note => bench_work:puts_note() ++ " on top of the loaded table."},
+    Rows = [
+        Row#{key => rate, unit => per_second, peers => [{bench_leveled, 4}]},
+        Row#{key => p99, label := map_get(label, Row) ++ ", p99", unit => seconds, peers => [bench_leveled]}
+    ],
+    bench:compare(Rows, fun(Store) ->
+        bench_trial:loaded(Store, 1, #{durability => buffered}, fun([Node]) ->
+            #{calls := Calls} = Figures = bench_work:puts(Store, Node, put, 1, bench:rows()),
+            ok = bench_trial:check(Store, [Node], [{1, bench:rows() + Calls}]),
+            Figures
+        end)
+    end).
+
+footprint(_Config) ->
+    Note = "A loaded table, reopened and read once through. Less is ahead.",
+    Row = #{unit => bytes, peers => [bench_mnesia, bench_leveled, bench_khepri], note => Note},
+    Memory = [Row#{key => memory, label => "Resident memory"} || bench_os:is_linux()],
+    bench:compare([Row#{key => disk, label => "Disk"} | Memory], fun(Store) ->
+        bench_trial:loaded(Store, 1, #{}, fun([Node]) ->
+            ok = bench_trial:check(Store, [Node], [{1, bench:rows()}]),
+            maps:from_list([{disk, bench_os:disk(Node)} | [{memory, bench_os:resident(Node)} || bench_os:is_linux()]])
         end)
     end).
 
 disk(_Config) ->
-    [Ratios] = bench:trials([bench_sexton], fun(Store) ->
-        bench_trial:empty(Store, 1, #{}, fun([Node]) ->
-            bench_trial:load(Store, [Node]),
-            ok = bench_trial:check(Store, [Node], lists:seq(1, bench:rows())),
-            settled(bench_trial:dir(Node), none) / (bench:rows() * bench_rows:row_bytes())
+    Sizes = bench:trials(fun() ->
+        bench_trial:empty(bench_sexton, 1, #{}, fun([Node]) ->
+            bench_trial:load(bench_sexton, [Node]),
+            ok = bench_trial:check(bench_sexton, [Node], [{1, bench:rows()}]),
+            bench_timing:steady(?QUIET_MILLIS, fun() -> bench_os:disk(Node) end)
         end)
     end),
-    Note = lists:concat(["All files of the open database, once their size has held for ", ?QUIET_MILLIS, " ms."]),
-    bench:bound(#{label => "settled disk against raw rows", unit => times, limit => 1.4, note => Note}, Ratios).
-
-settled(Dir, Before) ->
-    case filelib:fold_files(Dir, "", true, fun(File, Sum) -> Sum + filelib:file_size(File) end, 0) of
-        Before -> Before;
-        Bytes -> timer:sleep(?QUIET_MILLIS), settled(Dir, Bytes)
-    end.
+    Note = "All files of the database that took the load, once their size has held for 3 s.",
+    Row = #{label => "Disk, settled, against the raw rows", unit => times, limit => 1.4, note => Note},
+    bench:bound(Row, [Size / (bench:rows() * bench_rows:row_bytes()) || Size <- Sizes]).

@@ -1,0 +1,43 @@
+%% Khepri as one member: local reads, and no check for repeated commands.
+-module(bench_khepri).
+
+-export([name/0, is_present/0, start/3, ready/1, table/0, settle/1, stop/0]).
+-export([put/3, put_many/2, await/1, read/2, fold/3]).
+
+-define(STORE, bench).
+-define(PATIENCE, 600000).
+
+name() -> "Khepri".
+
+is_present() -> code:which(khepri) =/= non_existing.
+
+start(Dir, _Nodes, _Options) ->
+    ok = application:set_env(khepri, default_timeout, ?PATIENCE),
+    {ok, ?STORE} = khepri:start(Dir, ?STORE),
+    ok.
+
+%% Returns once the log is replayed.
+ready(_Nodes) -> khepri:fence(?STORE).
+
+table() -> ?STORE.
+
+settle(_Store) -> ok.
+
+stop() -> khepri:stop(?STORE).
+
+put(Store, Key, Value) -> khepri:put(Store, [rows, Key], Value, #{protect_against_dups => false}).
+
+put_many(Store, Rows) ->
+    [ok] = lists:usort(bench_timing:parallel(fun({Key, Value}) -> put(Store, Key, Value) end, Rows)),
+    ok.
+
+await(_Store) -> ok.
+
+read(Store, Key) ->
+    {ok, Value} = khepri:get(Store, [rows, Key], #{favor => low_latency}),
+    Value.
+
+fold(Store, Fun, Initial) ->
+    Step = fun([_, Key], #{data := Value}, Acc) -> Fun(Key, Value, Acc) end,
+    {ok, Result} = khepri:fold(Store, "/:rows/*", Step, Initial),
+    Result.
