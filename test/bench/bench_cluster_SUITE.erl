@@ -5,6 +5,8 @@
 
 -define(PROBES, 1000).
 -define(GRACE_MILLIS, 3000).
+%% Trimmed history is compacted once, some ten seconds after the last write.
+-define(TIDYING_MILLIS, 15000).
 
 all() -> [converge, w_all, visible, tombstone_life, idle].
 
@@ -73,7 +75,7 @@ idle(_Config) ->
 idle_trials([A | _] = Nodes) ->
     _ = bench_work:replicate(bench_sexton, Nodes, ?PROBES),
     Total = fun(Measure) -> lists:sum(lists:map(Measure, Nodes)) end,
-    timer:sleep(?GRACE_MILLIS),
+    timer:sleep(?TIDYING_MILLIS),
     Window = reclaim_interval(A),
     Trials = bench:trials(fun() ->
         {Busy, Written} = {Total(fun bench_os:processor_seconds/1), Total(fun bench_os:written/1)},
@@ -81,7 +83,7 @@ idle_trials([A | _] = Nodes) ->
         Share = (Total(fun bench_os:processor_seconds/1) - Busy) * 1000 / Window,
         #{share => Share, written => Total(fun bench_os:written/1) - Written}
     end),
-    Note = "All three VMs together, over one `reclaim_interval`, from 3 s after the last write.",
+    Note = "All three VMs together, over one `reclaim_interval`, from 15 s after the last write.",
     bench:bounds(
         [
             #{key => share, label => "An idle cluster, share of a core", unit => share, limit => 0.01, note => Note},

@@ -38,6 +38,8 @@ rewrite_block(Block, Results) ->
 
 figures(setting, Results) ->
     ["Measured at ", setting(Results), ".\n"];
+figures(chart, _Results) ->
+    ["![Sexton's speed against mnesia's, by workload](", ?CHART, ")\n\n"];
 figures(headlines, Results) ->
     [
         ["- ", Headline, ": ", bench_table:figure(times, Ratio), " mnesia's speed\n"]

@@ -1,4 +1,4 @@
-%% Khepri as one member: local reads, and no check for repeated commands.
+%% Khepri as one member, with local reads and no projection.
 -module(bench_khepri).
 
 -export([name/0, is_present/0, start/3, ready/1, table/0, settle/1, stop/0]).
@@ -25,7 +25,7 @@ settle(_Store) -> ok.
 
 stop() -> khepri:stop(?STORE).
 
-put(Store, Key, Value) -> khepri:put(Store, [rows, Key], Value, #{protect_against_dups => false}).
+put(Store, Key, Value) -> khepri:put(Store, [rows, Key], Value).
 
 put_many(Store, Rows) ->
     [ok] = lists:usort(bench_timing:parallel(fun({Key, Value}) -> put(Store, Key, Value) end, Rows)),
