@@ -1,6 +1,6 @@
 //! Telling a Sexton directory from any other, before RocksDB is let near it.
 
-use crate::{Rocks, Tuning, fault};
+use crate::{Rocks, Tuning, fault, journal, manifest};
 use sexton_core::{Error, Result};
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -9,6 +9,12 @@ use std::path::{Path, PathBuf};
 const MARKER: &str = "SEXTON";
 /// Marks a Bondy projection instead, which no call for databases will then touch.
 const PROJECTION_MARKER: &str = "SEXTON_PROJECTION";
+
+/// What stands before and after the number in the names of one kind of RocksDB's files.
+type Numbered = (&'static str, &'static str);
+pub const LOG: Numbered = ("", ".log");
+pub const TABLE: Numbered = ("", ".sst");
+pub const MANIFEST: Numbered = ("MANIFEST-", "");
 
 pub fn io(dir: &Path) -> impl Fn(std::io::Error) -> Error {
     move |cause| Error::Storage(format!("{}: {cause}", dir.display()))
@@ -32,6 +38,16 @@ pub fn claim(dir: &Path, lock: fn(&File) -> std::result::Result<(), TryLockError
     }
 }
 
+/// RocksDB takes its own lock too late to cover the search for damage.
+pub fn claim_for_writing(dir: &Path) -> Result<File> {
+    let directory = File::open(dir).map_err(io(dir))?;
+    match directory.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(Error::DirInUse),
+        // Some file systems cannot lock a directory.
+        _ => Ok(directory),
+    }
+}
+
 pub fn prepare(dir: &Path) -> Result<PathBuf> {
     prepare_as(dir, MARKER)
 }
@@ -46,24 +62,43 @@ pub fn prepare_projection(dir: &Path) -> Result<PathBuf> {
 }
 
 fn prepare_as(dir: &Path, marker: &str) -> Result<PathBuf> {
+    let absent = dir.ancestors().take_while(|path| !path.exists()).count();
     fs::create_dir_all(dir).map_err(io(dir))?;
-    let names: Vec<_> = fs::read_dir(dir).map_err(io(dir))?.flatten().map(|entry| entry.path()).collect();
-    let is_rocks_file = |path: &PathBuf| {
-        let numbered =
-            path.file_stem().and_then(|stem| stem.to_str()).is_some_and(|stem| stem.parse::<u64>().is_ok());
-        numbered && path.extension().is_some_and(|extension| extension == "sst" || extension == "log")
-    };
-    let (has_data, has_current) = (names.iter().any(is_rocks_file), dir.join("CURRENT").exists());
+    let dir = dir.canonicalize().map_err(io(dir))?;
+    // A power cut could otherwise take the new directory, with all that was synced in it.
+    dir.ancestors().skip(1).take(absent).try_for_each(sync)?;
     if !dir.join(marker).exists() {
-        if has_data || has_current {
+        let lost_its_marker = !dir.join(PROJECTION_MARKER).exists() && journal::is_in(&dir);
+        if !is_new(&dir) && !lost_its_marker {
             return Err(Error::NotADatabase);
         }
-        File::create(dir.join(marker)).map_err(io(dir))?;
-    } else if has_data && !has_current {
-        // RocksDB would start afresh, and delete the files that it no longer knows.
-        return Err(Error::Corrupt(format!("{} is missing", dir.join("CURRENT").display())));
+        File::create(dir.join(marker)).map_err(io(&dir))?;
+        sync(&dir)?;
     }
-    dir.canonicalize().map_err(io(dir))
+    Ok(dir)
+}
+
+/// Whether RocksDB has stored nothing here. Without `CURRENT` it would think so, and delete the rest.
+pub fn is_new(dir: &Path) -> bool {
+    let is_stored = |name: &String| name == manifest::POINTER || is_numbered(name, &[LOG, TABLE]);
+    names(dir).is_ok_and(|names| !names.iter().any(is_stored))
+}
+
+pub fn names(dir: &Path) -> Result<Vec<String>> {
+    let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+    fs::read_dir(dir).and_then(|entries| entries.map(|entry| entry.map(name)).collect()).map_err(io(dir))
+}
+
+pub fn number(name: &str, (prefix, suffix): Numbered) -> Option<u64> {
+    name.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok()
+}
+
+pub fn is_numbered(name: &str, kinds: &[Numbered]) -> bool {
+    kinds.iter().any(|&kind| number(name, kind).is_some())
+}
+
+pub fn sync(dir: &Path) -> Result<()> {
+    File::open(dir).and_then(|dir| dir.sync_all()).map_err(io(dir))
 }
 
 /// Opens a directory that is to receive a copy.
@@ -79,7 +114,7 @@ pub fn destroy(dir: &Path) -> Result<()> {
     let dir = existing(dir)?;
     let _alone = claim(&dir, File::try_lock)?;
     rocksdb::DB::destroy(&rocksdb::Options::default(), &dir).map_err(fault)?;
-    _ = fs::remove_file(dir.join(crate::journal::FILE));
+    _ = fs::remove_file(dir.join(journal::FILE));
     fs::remove_file(dir.join(MARKER)).map_err(io(&dir))?;
     fs::remove_dir(&dir).or_else(|cause| match cause.kind() {
         std::io::ErrorKind::DirectoryNotEmpty | std::io::ErrorKind::ResourceBusy => Ok(()),

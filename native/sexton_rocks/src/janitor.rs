@@ -1,7 +1,9 @@
 //! Sees to it that deleted rows leave the disk. Left alone, an idle RocksDB keeps them for weeks.
 
+use crate::journal::{self, Journal};
 use crate::{family, flush, property};
 use crossbeam::channel::{RecvTimeoutError, Sender, bounded};
+use parking_lot::Mutex;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB};
 use sexton_core::storage::{Batch, Space};
 use sexton_core::{Error, Result};
@@ -32,7 +34,7 @@ pub struct Janitor {
 }
 
 impl Janitor {
-    pub fn start(db: Arc<DB>) -> Result<Self> {
+    pub fn start(db: Arc<DB>, journal: Arc<Mutex<Journal>>) -> Result<Self> {
         let (tally, (stop, stopped)) = (Arc::<Tally>::default(), bounded(0));
         let shared = tally.clone();
         let thread = std::thread::Builder::new().name("sexton-janitor".into()).spawn(move || {
@@ -48,6 +50,8 @@ impl Janitor {
                 for (chore, deleted) in chores.iter_mut().zip(&shared.deleted) {
                     chore.tend(&db, deleted.swap(0, Relaxed), quiet);
                 }
+                // The last witness still holds if this fails.
+                _ = journal::witness_manifest(&journal, &db);
             }
         });
         Ok(Self { tally, stop, thread: thread.map_err(|cause| Error::Storage(cause.to_string()))? })

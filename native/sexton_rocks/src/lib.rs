@@ -1,8 +1,10 @@
 //! Sexton's [`Storage`] on RocksDB: one column family for each space.
 
+mod damage;
 mod directory;
 mod janitor;
 mod journal;
+mod manifest;
 mod purge;
 mod raw;
 mod tuning;
@@ -63,6 +65,7 @@ struct Writer {
     journal: Arc<Mutex<Journal>>,
     janitor: Janitor,
     purger: Purger,
+    _alone: File,
 }
 
 impl Rocks {
@@ -78,38 +81,51 @@ impl Rocks {
     }
 
     fn open_prepared(dir: &Path, tuning: Tuning, _claim: Option<File>) -> Result<Self> {
-        let options = tuning.database();
+        let _alone = directory::claim_for_writing(dir)?;
+        // Opening for writing discards whatever RocksDB cannot account for, so damage is looked for first.
+        let families = if directory::is_new(dir) { Vec::new() } else { damage::inspect(dir, tuning)?.1 };
         // A newer release may have added families. They are opened so that its format can be named.
-        let known = DB::list_cf(&options, dir).unwrap_or_default();
-        let db = Arc::new(DB::open_cf_descriptors(&options, dir, tuning.families(known)).map_err(fault)?);
-        let journal = Arc::new(Mutex::new(Journal::open(&db)?));
-        let (janitor, purger) = (Janitor::start(db.clone())?, Purger::start(db.clone(), journal.clone())?);
-        Ok(Self { db, writer: Some(Writer { journal, janitor, purger }), _claim })
+        let others = families.into_iter().filter(|name| !FAMILIES.contains(&name.as_str()));
+        let families = tuning.families(FAMILIES.map(String::from).into_iter().chain(others));
+        let db = DB::open_cf_descriptors(&tuning.database(), dir, families);
+        let db = Arc::new(db.map_err(fault)?);
+        let journal = Arc::new(Mutex::new(Journal::open(&db, damage::unapplied(&db)?)?));
+        let janitor = Janitor::start(db.clone(), journal.clone())?;
+        let purger = Purger::start(db.clone(), journal.clone())?;
+        Ok(Self { db, writer: Some(Writer { journal, janitor, purger, _alone }), _claim })
     }
 
     /// Changes no file.
     pub fn open_read_only(dir: &Path, tuning: Tuning) -> Result<Self> {
         let dir = directory::existing(dir)?;
         let _claim = Some(directory::claim(&dir, File::try_lock_shared)?);
-        let db =
-            DB::open_cf_descriptors_read_only(&tuning.database(), &dir, tuning.families(Vec::new()), false);
-        let db = Arc::new(db.map_err(fault)?);
-        journal::check_replayed(&db)?;
-        Ok(Self { db, writer: None, _claim })
+        let found = damage::inspect(&dir, tuning);
+        // Files that are being written may look damaged.
+        let (db, _) = found.or_else(|error| directory::claim_for_writing(&dir).and(Err(error)))?;
+        if !FAMILIES.iter().all(|name| db.cf_handle(name).is_some()) {
+            return Err(Error::NotADatabase);
+        }
+        if !damage::unapplied(&db)?.is_empty() {
+            let dir = dir.display();
+            let remedy = "open it for writing, and close it";
+            return Err(Error::Storage(format!("{dir} is in use or was not closed; {remedy}")));
+        }
+        Ok(Self { db: Arc::new(db), writer: None, _claim })
     }
 }
 
 impl Drop for Rocks {
     fn drop(&mut self) {
-        if let Some(Writer { journal, janitor, purger }) = self.writer.take() {
+        if let Some(Writer { journal, janitor, purger, _alone }) = self.writer.take() {
             purger.interrupt();
             raw::stop_manual_compactions(&self.db);
-            _ = journal.lock().close(&self.db);
+            let emptied = journal.lock().empty(&self.db);
             // With nothing to replay, the next open is quick. If this fails the log still has it all.
             _ = flush(&self.db);
-            self.db.cancel_all_background_work(false);
+            self.db.cancel_all_background_work(true);
             janitor.stop();
             purger.stop();
+            _ = emptied.and_then(|()| journal::witness_manifest(&journal, &self.db));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Removes deleted rows from every file, and checks each step, since RocksDB reports on few of them.
 
-use crate::directory::io;
+use crate::directory::{self, LOG, MANIFEST, TABLE};
 use crate::journal::Journal;
 use crate::raw::{self, Table};
 use crate::tuning::MANIFEST_LIMITS;
@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, WriteBatch};
 use sexton_core::storage::{Purge, Space, Span};
 use sexton_core::{Error, Result};
-use std::fs::{self, File};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
@@ -130,15 +129,8 @@ impl Worker {
 
     /// The logs and manifests, and the table files, of which those in use are known to be clean.
     fn stale_files(&self) -> Result<Vec<String>> {
-        let dir = self.db.path();
-        let names = fs::read_dir(dir).and_then(|entries| {
-            entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-        });
-        let mut names: Vec<String> = names.map_err(io(dir))?;
-        names.retain(|name| {
-            let number = name.strip_suffix(".sst").or(name.strip_suffix(".log"));
-            number.or(name.strip_prefix("MANIFEST-")).is_some_and(|number| number.parse::<u64>().is_ok())
-        });
+        let mut names = directory::names(self.db.path())?;
+        names.retain(|name| directory::is_numbered(name, &[LOG, TABLE, MANIFEST]));
         Ok(names)
     }
 
@@ -149,7 +141,7 @@ impl Worker {
         filler.delete(Span::prefix(&[], 0).to);
         // Most of the syncing is done here, where writers need not wait for it.
         self.db.flush_wal(true).map_err(fault)?;
-        self.journal.lock().wipe(&self.db)?;
+        self.journal.lock().empty(&self.db)?;
         raw::set_options(&self.db, MANIFEST_LIMITS.map(|(name, _)| (name, 0)))?;
         let written = self.journal.lock().write(&self.db, filler, true);
         written.and_then(|()| flush(&self.db)).and(raw::set_options(&self.db, MANIFEST_LIMITS))
@@ -163,7 +155,7 @@ impl Worker {
                 !tables.iter().any(|table| table.name == *name) && dir.join(name).try_exists().unwrap_or(true)
             });
             let Some(name) = names.first() else {
-                return File::open(dir).and_then(|dir| dir.sync_all()).map_err(io(dir));
+                return directory::sync(dir);
             };
             if self.uses_other_files() {
                 unused_since = Instant::now();

@@ -2,7 +2,7 @@
 
 use crate::FAMILIES;
 use librocksdb_sys as ffi;
-use rocksdb::{AsRawPtr, DB};
+use rocksdb::{AsRawPtr, DB, Options};
 use sexton_core::storage::Space;
 use sexton_core::{Error, Result};
 use std::ffi::{CStr, CString, c_char};
@@ -50,16 +50,40 @@ pub fn set_options<const N: usize>(db: &DB, options: [(&str, u64); N]) -> Result
     let options = options.map(|(name, value)| (text(name.into()), text(value.to_string())));
     let names = options.each_ref().map(|(name, _)| name.as_ptr());
     let values = options.each_ref().map(|(_, value)| value.as_ptr());
-    let mut error = std::ptr::null_mut();
-    // SAFETY: `db` is open, the strings outlive the call, and an error is ours to free.
+    // SAFETY: `db` is open, and the strings outlive the call.
+    let set = |error| unsafe {
+        ffi::rocksdb_set_db_options(db.as_raw_ptr(), N as _, names.as_ptr(), values.as_ptr(), error)
+    };
+    checked(set).map_err(Error::Storage)
+}
+
+/// Has the manifest keep a checksum of each table file, for [`verify_tables`].
+pub fn keep_table_checksums(options: &mut Options) {
+    // SAFETY: the options take their own share of the factory.
     unsafe {
-        ffi::rocksdb_set_db_options(db.as_raw_ptr(), N as _, names.as_ptr(), values.as_ptr(), &raw mut error);
-        if error.is_null() {
-            return Ok(());
-        }
+        let factory = ffi::rocksdb_file_checksum_gen_crc32c_factory_create();
+        ffi::rocksdb_options_set_file_checksum_gen_factory(options.as_raw_ptr(), factory);
+        ffi::rocksdb_file_checksum_gen_factory_destroy(factory);
+    }
+}
+
+/// Reads every table file whole.
+pub fn verify_tables(db: &DB) -> std::result::Result<(), String> {
+    // SAFETY: `db` is open.
+    checked(|error| unsafe { ffi::rocksdb_verify_file_checksums(db.as_raw_ptr(), error) })
+}
+
+fn checked(call: impl FnOnce(*mut *mut c_char)) -> std::result::Result<(), String> {
+    let mut error = std::ptr::null_mut();
+    call(&raw mut error);
+    if error.is_null() {
+        return Ok(());
+    }
+    // SAFETY: RocksDB has left a string there, which is ours to free.
+    unsafe {
         let message = CStr::from_ptr(error).to_string_lossy().into_owned();
         ffi::rocksdb_free(error.cast());
-        Err(Error::Storage(message))
+        Err(message)
     }
 }
 

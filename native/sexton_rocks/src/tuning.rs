@@ -1,4 +1,3 @@
-use crate::FAMILIES;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamilyDescriptor, DBCompressionType, DBRecoveryMode,
     Env, LogLevel, Options,
@@ -46,14 +45,13 @@ impl Tuning {
         // Preallocated log space would count against a directory that has been emptied.
         let others = "allow_fallocate=false;track_and_verify_wals=true;avoid_unnecessary_blocking_io=true";
         let manifest = MANIFEST_LIMITS.map(|(name, value)| format!("{name}={value};")).concat();
-        options.get_options_from_string(manifest + others).expect("known options")
+        let mut options = options.get_options_from_string(manifest + others).expect("known options");
+        crate::raw::keep_table_checksums(&mut options);
+        options
     }
 
-    /// Ours, and then any others among `known`.
-    pub(crate) fn families(&self, known: Vec<String>) -> Vec<ColumnFamilyDescriptor> {
+    pub(crate) fn families(&self, names: impl Iterator<Item = String>) -> Vec<ColumnFamilyDescriptor> {
         let cache = Cache::new_lru_cache(self.memory - self.write_buffers());
-        let others = known.into_iter().filter(|name| !FAMILIES.contains(&name.as_str()));
-        let names = FAMILIES.map(String::from).into_iter().chain(others);
         names.map(|name| ColumnFamilyDescriptor::new(&name, self.family(&name, &cache))).collect()
     }
 
