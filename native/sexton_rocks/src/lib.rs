@@ -97,6 +97,15 @@ impl Rocks {
 
     /// Changes no file.
     pub fn open_read_only(dir: &Path, tuning: Tuning) -> Result<Self> {
+        Self::open_without(dir, tuning, 0)
+    }
+
+    /// The same, to serve reads after a failed write, which the disk may have left in the journal.
+    pub fn open_after_fault(dir: &Path, tuning: Tuning) -> Result<Self> {
+        Self::open_without(dir, tuning, 1)
+    }
+
+    fn open_without(dir: &Path, tuning: Tuning, refused_batches: usize) -> Result<Self> {
         let dir = directory::existing(dir)?;
         let _claim = Some(directory::claim(&dir, File::try_lock_shared)?);
         let found = damage::inspect(&dir, tuning);
@@ -105,7 +114,7 @@ impl Rocks {
         if !FAMILIES.iter().all(|name| db.cf_handle(name).is_some()) {
             return Err(Error::NotADatabase);
         }
-        if !damage::unapplied(&db)?.is_empty() {
+        if damage::unapplied(&db)?.len() > refused_batches {
             let dir = dir.display();
             let remedy = "open it for writing, and close it";
             return Err(Error::Storage(format!("{dir} is in use or was not closed; {remedy}")));
