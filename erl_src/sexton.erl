@@ -4,19 +4,22 @@
 %% turns into a sentence with the remedy. Options are maps or keyword lists, and times are milliseconds.
 -module(sexton).
 
--export([open/2, close/1, child_spec/1, open_table/2, open_table/3, close_table/1, tables/1, info/1]).
+-export([open/2, close/1, child_spec/1, open_table/2, open_table/3, alter_table/2, close_table/1, tables/1, info/1]).
 -export([put/4, put/5, delete/3, delete/4, apply/4, apply/5, apply_many/1, apply_many/2]).
 -export([apply_async/4, apply_async/5, await/1, await/2, await/3]).
 -export([apply_batch/4, apply_batch/5, apply_batch_async/4, apply_batch_async/5]).
 -export([map_update/4, map_update/5, counter_inc/4, counter_inc/5, reconcile/4, reconcile/5, tick/1]).
 -export([read/3, read/4, range/4, range/5, range_all/5, list/2, fold/6, fold/7, fold_all/3, fold_all/4, unfold_key/1]).
+-export([delete_range/4, delete_range/5, delete_realm/2, delete_realm/3, erase/2, erase/3, erasures/1]).
+-export([snapshot/2, release_snapshot/2, snapshots/1, versions/3, plan/1]).
 -export([shard_count/1, shard_for/3, subscribe/1, unsubscribe/1]).
 -export([await_ready/2, join/2, join/3, leave/2, members/1, sync/1]).
 -export([stability_point/1, reclaim/1, compact/1, retire/1]).
--export([status/1, why/1, why/3, explain/1, explain/3, format_error/1]).
+-export([status/1, why/1, why/3, explain/1, explain/3, metrics/0, metrics/1, format_error/1]).
 -export([strays/1, adopt_strays/2, discard_strays/2, backup/2, restore/2, destroy/1]).
 
 -export_type([db/0, table/0, options/0, crdt/0, op/0, hlc/0, row/0, quorum/0, stall/0, status/0, stray/0]).
+-export_type([change/0, plan/0, receipt/0, target/0]).
 
 -include("sexton.hrl").
 
@@ -35,6 +38,28 @@
 -type op() ::
     {set, term()} | {set, hlc(), term()} | clear | {clear, hlc()} | {inc, integer()} | {add | rmv, term()}
     | {put, term(), term()} | enable | disable | {batch, [op()]}.
+-type change() :: op() | {delete_range, key(), key() | infinity}.
+-type target() :: {table(), realm()} | {table(), realm(), key()} | {table(), realm(), key(), key() | infinity}.
+-type obstacle() :: Member :: atom() | {snapshot, term()} | {strays, atom()}.
+-type receipt() :: #{
+    id := term(),
+    hlc := hlc(),
+    since := UnixMillis :: integer(),
+    members := #{atom() => UnixMillis :: integer()},
+    unverified := [atom()],
+    waiting_for := [obstacle()]
+}.
+-type plan() :: #{
+    fits := boolean(),
+    unsafe := boolean(),
+    no_quorum := boolean(),
+    lagging := [atom()],
+    absent := [atom()],
+    blocked_by := #{{realm(), key()} => [atom()]},
+    snapshots := #{term() => Bytes :: non_neg_integer()},
+    retained_bytes := non_neg_integer(),
+    reclaimed_bytes := non_neg_integer()
+}.
 -type stall() ::
     idle | no_members | {unconfirmed, [atom()]} | {diverged, atom()} | unservable | membership_unavailable
     | no_applier.
@@ -62,9 +87,11 @@
     origin := binary(),
     members := #{atom() => member()},
     bootstrap := #{sponsor := node() | undefined, rows := non_neg_integer(), bytes := non_neg_integer()} | undefined,
+    snapshots := #{term() => #{taken_by := atom(), held_since := integer(), held_bytes := non_neg_integer()}},
+    erasures := #{term() => #{since := UnixMillis :: integer(), waiting_for := [obstacle()]}},
     failure => term()
 }.
--type stray() :: #{id := binary(), table := atom(), realm := realm(), key := key(), op := op(), hlc := hlc()}.
+-type stray() :: #{id := binary(), table := atom(), realm := realm(), key := key(), op := change(), hlc := hlc()}.
 
 %%% Databases and tables
 
@@ -109,8 +136,8 @@ open_table(Db, Name) -> open_table(Db, Name, #{}).
 open_table(Db, Name, Options) when is_atom(Name) ->
     with_db(Db, fun(#sexton_db{name = DbName, native = Native, options = Defaults} = Found) ->
         case sexton_options:table(Options, Defaults) of
-            {ok, Crdt} ->
-                case request(Found, {declare, atom_to_binary(Name), Crdt}) of
+            {ok, {Crdt, Settings}} ->
+                case request(Found, {declare, atom_to_binary(Name), Crdt, Settings}) of
                     {ok, {Id, _}} ->
                         {ok, #sexton_table{native = Native, id = Id, crdt = Crdt, name = Name, db = DbName}};
                     Error ->
@@ -122,6 +149,14 @@ open_table(Db, Name, Options) when is_atom(Name) ->
     end);
 open_table(_, _, _) ->
     sexton_error:badarg("the table's name must be an atom").
+
+%% @doc Changes a table's `ttl' for later writes, or its `versions', on every member.
+-spec alter_table(table(), options()) -> ok | error().
+alter_table(Table, Options) ->
+    case sexton_options:settings(Options) of
+        {ok, Settings} -> of_table(Table, fun(Id) -> {alter, Id, Settings} end);
+        Error -> Error
+    end.
 
 %% @doc Does nothing, since a handle holds no resource. For programs written against `bondy_db'.
 -spec close_table(table()) -> ok.
@@ -139,7 +174,7 @@ tables(Db) ->
         end
     end).
 
-%% @doc A database's options, or a table's name and CRDT.
+%% @doc A database's options, or a table's name, CRDT and settings.
 -spec info(db() | table()) -> map() | error().
 info(Db) when is_atom(Db); is_record(Db, sexton_db) ->
     with_db(Db, fun(#sexton_db{name = Name, options = Options} = Found) ->
@@ -149,14 +184,16 @@ info(Db) when is_atom(Db); is_record(Db, sexton_db) ->
         end
     end);
 info(Table) ->
-    sexton_data:with_table(Table, fun(#sexton_table{native = Native, name = Name, db = Db, crdt = Crdt}) ->
-        case sexton_nif:table(Native, atom_to_binary(Name)) of
-            {ok, _} -> #{kind => table, name => Name, db_name => Db, entity_type => Name, crdt => Crdt};
+    sexton_data:with_table(Table, fun(#sexton_table{name = Name, db = Db, crdt = Crdt} = Found) ->
+        Info = #{kind => table, name => Name, db_name => Db, entity_type => Name, crdt => Crdt},
+        case of_table(Found, fun(Id) -> {settings, Id} end) of
+            {ok, {Ttl, {R, W, Budget}}} -> Info#{ttl => Ttl, versions => #{r => R, w => W, budget => Budget}};
+            {ok, {Ttl, undefined}} -> Info#{ttl => Ttl, versions => undefined};
             Error -> Error
         end
     end).
 
-%%% Writes. Each takes `timeout' and `w' in its last form.
+%%% Writes. Each takes `timeout', `ttl' and `w' in its last form.
 
 -spec put(table(), realm(), key(), term()) -> ok | error().
 put(Table, Realm, Key, Value) -> put(Table, Realm, Key, Value, #{}).
@@ -171,6 +208,20 @@ delete(Table, Realm, Key) -> delete(Table, Realm, Key, #{}).
 %% @doc Hides the value at once. On a set or map, removes the entries that this member has seen.
 -spec delete(table(), realm(), key(), options()) -> ok | error().
 delete(Table, Realm, Key, Options) -> apply(Table, Realm, Key, clear, Options).
+
+-spec delete_range(table(), realm(), key(), key() | infinity) -> ok | error().
+delete_range(Table, Realm, Low, High) -> delete_range(Table, Realm, Low, High, #{}).
+
+%% @doc Hides every key with `Low =< Key < High' at once, in one event, on a table of any type.
+-spec delete_range(table(), realm(), key(), key() | infinity, options()) -> ok | error().
+delete_range(Table, Realm, Low, High, Options) -> sexton_data:delete_range(Table, Realm, Low, High, Options).
+
+-spec delete_realm(table(), realm()) -> ok | error().
+delete_realm(Table, Realm) -> delete_realm(Table, Realm, #{}).
+
+%% @doc A range delete over a whole realm.
+-spec delete_realm(table(), realm(), options()) -> ok | error().
+delete_realm(Table, Realm, Options) -> delete_range(Table, Realm, <<>>, infinity, Options).
 
 -spec apply(table(), realm(), key(), op()) -> ok | error().
 apply(Table, Realm, Key, Op) -> apply(Table, Realm, Key, Op, #{}).
@@ -262,18 +313,19 @@ tick(Table) ->
 %%% Reads
 
 -spec read(table(), realm(), key()) -> {ok, {term(), hlc()}} | error().
-read(Table, Realm, Key) -> sexton_data:read(Table, Realm, Key).
+read(Table, Realm, Key) -> sexton_read:read(Table, Realm, Key).
 
-%% @doc Reads this member's copy, or gives `{error, not_found}'. `timeout' bounds the wait for a bootstrap.
+%% @doc Reads a key, or gives `{error, not_found}'. With `r' it sees all that so many members hold, and with
+%% `snapshot' what the key held then.
 -spec read(table(), realm(), key(), options()) -> {ok, {term(), hlc()}} | error().
-read(Table, Realm, Key, Options) -> sexton_data:read(Table, Realm, Key, Options).
+read(Table, Realm, Key, Options) -> sexton_read:read(Table, Realm, Key, Options).
 
 -spec range(table(), realm(), key(), key() | infinity) -> {ok, [row()]} | error().
 range(Table, Realm, Low, High) -> range(Table, Realm, Low, High, #{}).
 
 %% @doc The rows with `Low =< Key < High', in key order: all of them, unless `limit' is given.
 -spec range(table(), realm(), key(), key() | infinity, options()) -> {ok, [row()]} | error().
-range(Table, Realm, Low, High, Options) -> sexton_data:range(Table, Realm, Low, High, Options).
+range(Table, Realm, Low, High, Options) -> sexton_read:range(Table, Realm, Low, High, Options).
 
 %% @doc The same as {@link range/5}. For programs written against `bondy_db'.
 -spec range_all(table(), realm(), key(), key() | infinity, options()) -> {ok, [row()]} | error().
@@ -290,14 +342,14 @@ fold(Table, Realm, Low, High, Fun, Acc) -> fold(Table, Realm, Low, High, Fun, Ac
 -spec fold(table(), realm(), key(), key() | infinity, fun((row(), Acc) -> Acc), Acc, options()) ->
     {ok, Acc} | error().
 fold(Table, Realm, Low, High, Fun, Acc, Options) ->
-    sexton_data:fold(Table, {realm, Realm}, Low, High, Fun, Acc, Options).
+    sexton_read:fold(Table, {realm, Realm}, Low, High, Fun, Acc, Options).
 
 -spec fold_all(table(), fun((row(), Acc) -> Acc), Acc) -> {ok, Acc} | error().
 fold_all(Table, Fun, Acc) -> fold_all(Table, Fun, Acc, #{}).
 
 %% @doc Folds over every realm. A row's key holds its realm too: see {@link unfold_key/1}.
 -spec fold_all(table(), fun((row(), Acc) -> Acc), Acc, options()) -> {ok, Acc} | error().
-fold_all(Table, Fun, Acc, Options) -> sexton_data:fold(Table, all, <<>>, infinity, Fun, Acc, Options).
+fold_all(Table, Fun, Acc, Options) -> sexton_read:fold(Table, all, <<>>, infinity, Fun, Acc, Options).
 
 -spec unfold_key(binary()) -> {realm(), key()}.
 unfold_key(Folded) ->
@@ -325,12 +377,54 @@ subscribe(Table) -> sexton_data:with_table(Table, fun sexton_feed:subscribe/1).
 unsubscribe(Ref) when is_reference(Ref) -> sexton_feed:unsubscribe(Ref);
 unsubscribe(_) -> sexton_error:badarg("not a reference from sexton:subscribe/1").
 
+%%% Versions and snapshots
+
+%% @doc The versions of a key that this member holds, newest first.
+-spec versions(table(), realm(), key()) -> {ok, [{{value, term()} | deleted, hlc()}]} | error().
+versions(Table, Realm, Key) ->
+    sexton_error:check_cell(Realm, Key),
+    of_table(Table, fun(Id) -> {versions, Id, Realm, Key} end).
+
+%% @doc What a sweep would drop from a versioned table now, and what holds the rest. It changes nothing.
+-spec plan(table()) -> {ok, plan()} | error().
+plan(Table) ->
+    case of_table(Table, fun(Id) -> {plan, Id} end) of
+        {ok, Plan} -> {ok, sexton_names:in_plan(Plan)};
+        Error -> Error
+    end.
+
+%% @doc Pins every versioned table at what this member has applied, until the snapshot is released.
+-spec snapshot(db(), term()) -> ok | error().
+snapshot(Db, Name) -> when_serving(Db, {pin, sexton_op:label(Name)}).
+
+%% @doc Lets a snapshot's versions go, on every member. Releasing twice is fine.
+-spec release_snapshot(db(), term()) -> ok | error().
+release_snapshot(Db, Name) -> when_serving(Db, {unpin, sexton_op:label(Name)}).
+
+%% @doc The snapshots' names, sorted. {@link status/1} says what each holds.
+-spec snapshots(db()) -> [term()] | error().
+snapshots(Db) -> names_in(snapshots, status(Db)).
+
+%%% Erasure
+
+-spec erase(db(), [target()]) -> {ok, receipt()} | error().
+erase(Db, Targets) -> erase(Db, Targets, #{}).
+
+%% @doc Deletes keys, ranges or realms, and returns a receipt once no member's files hold what that beat.
+%% After `timeout' it goes on by itself; call again with the same `id' to wait for it.
+-spec erase(db(), [target()], options()) -> {ok, receipt()} | error().
+erase(Db, Targets, Options) -> with_db(Db, fun(Found) -> sexton_data:erase(Found, Targets, Options) end).
+
+%% @doc Every erasure, oldest first. One with nothing in `waiting_for' is finished.
+-spec erasures(db()) -> [receipt()] | error().
+erasures(Db) -> with_db(Db, fun sexton_status:erasures/1).
+
 %%% Members
 
 %% @doc Waits until this member has synced with a majority, itself included, since it opened.
 -spec await_ready(db(), timeout()) -> ok | error().
 await_ready(Db, Timeout) when Timeout =:= infinity; is_integer(Timeout), Timeout >= 0, Timeout < 1 bsl 32 ->
-    request(Db, {await_ready, Timeout});
+    with_db(Db, fun(#sexton_db{native = Native}) -> sexton_call:wait(Native, {await_ready}, Timeout) end);
 await_ready(_, _) ->
     sexton_error:badarg("the timeout must be milliseconds or infinity").
 
@@ -356,11 +450,7 @@ leave(_, _) -> sexton_error:badarg("the member's name must be an atom").
 
 %% @doc The members' names, sorted, this one included.
 -spec members(db()) -> [atom()] | error().
-members(Db) ->
-    case status(Db) of
-        #{members := Members} -> lists:sort(maps:keys(Members));
-        Error -> Error
-    end.
+members(Db) -> names_in(members, status(Db)).
 
 %% @doc Exchanges events and reports until all that this member held at the call is stable.
 -spec sync(db()) -> ok | error().
@@ -373,7 +463,7 @@ sync(Db) -> request(Db, sync).
 stability_point(Db) -> reclamation(Db, stability_point).
 
 %% @doc Makes a checkpoint and one whole sweep.
--spec reclaim(db()) -> {ok, #{scanned | discarded | rewritten | skipped => non_neg_integer()}} | error().
+-spec reclaim(db()) -> {ok, #{scanned | discarded | rewritten | skipped | versions => non_neg_integer()}} | error().
 reclaim(Db) -> reclamation(Db, reclaim).
 
 %% @doc Makes a checkpoint, and drops stable events from history.
@@ -402,6 +492,13 @@ explain(Db) -> with_db(Db, fun sexton_explain:database/1).
 %% @doc The text that {@link why/3} prints.
 -spec explain(table(), realm(), key()) -> string() | error().
 explain(Table, Realm, Key) -> sexton_data:with_table(Table, fun(Found) -> sexton_explain:cell(Found, Realm, Key) end).
+
+-spec metrics() -> binary().
+metrics() -> metrics(all).
+
+%% @doc The status of one, several or `all' open databases as Prometheus text, for your own endpoint.
+-spec metrics(db() | [db()] | all) -> binary().
+metrics(Dbs) -> sexton_metrics:prometheus(Dbs).
 
 %% @doc A sentence for an error's reason, with the remedy.
 -spec format_error(term()) -> string().
@@ -452,6 +549,18 @@ request(Db, Request) ->
 
 request(Db, Request, Timeout) ->
     with_db(Db, fun(#sexton_db{native = Native}) -> sexton_call:request(Native, Request, Timeout) end).
+
+when_serving(Db, Request) ->
+    with_db(Db, fun(#sexton_db{native = Native}) -> serving(Native, Request) end).
+
+of_table(Table, Request) ->
+    sexton_data:with_table(Table, fun(#sexton_table{native = Native, id = Id}) -> serving(Native, Request(Id)) end).
+
+serving(Native, Request) ->
+    sexton_call:serving(Native, ?TIMEOUT, fun() -> sexton_call:request(Native, Request, infinity) end).
+
+names_in(Key, Status) when is_map(Status) -> lists:sort(maps:keys(map_get(Key, Status)));
+names_in(_Key, Error) -> Error.
 
 reclamation(Db, Request) ->
     with_db(Db, fun(#sexton_db{native = Native} = Found) ->

@@ -1,7 +1,10 @@
 %% @private A caller's side of the applier's queue.
 -module(sexton_call).
 
--export([request/3, write/5, serving/3]).
+-export([request/3, wait/3, write/4, serving/3]).
+-export_type([terms/0]).
+
+-type terms() :: {sexton_nif:quorum(), sexton_nif:ttl(), timeout()}.
 
 %% Stands for `infinity' in the native calls.
 -define(FOREVER, (1 bsl 62)).
@@ -9,51 +12,53 @@
 -define(GRACE, 2000).
 
 -spec request(sexton_nif:database(), term(), timeout()) -> term().
-request(Native, {Wait, Limit}, _Timeout) when Wait =:= await_ready; Wait =:= await_serving ->
-    submit(Native, {Wait, millis(Limit)}, add(Limit, ?GRACE));
 request(Native, Request, Timeout) ->
-    submit(Native, Request, Timeout).
-
-submit(Native, Request, Timeout) ->
     Tag = make_ref(),
-    case sexton_nif:request(Native, Tag, Request) of
-        Ticket when is_integer(Ticket) -> await(Native, Tag, Ticket, Timeout);
-        Error -> Error
-    end.
+    Submitted =
+        case Request of
+            {erase, _, _, _} -> sexton_nif:request_heavy(Native, Tag, Request);
+            _ -> sexton_nif:request(Native, Tag, Request)
+        end,
+    if is_integer(Submitted) -> await(Native, Tag, Submitted, Timeout, []); true -> Submitted end.
 
--spec write(sexton_nif:database(), [sexton_nif:write()], wait | async, sexton:quorum(), timeout()) ->
-    ok | {error, term()}.
-write(Native, Writes, Mode, Quorum, Timeout) ->
-    case write_once(Native, Writes, Mode, Quorum, Timeout) of
+%% For a request that waits on other members, and so takes its timeout as a last element.
+-spec wait(sexton_nif:database(), tuple(), timeout()) -> term().
+wait(Native, Request, Timeout) ->
+    request(Native, erlang:append_element(Request, millis(Timeout)), add(Timeout, ?GRACE)).
+
+-spec write(sexton_nif:database(), [sexton_nif:write()], wait | async, terms()) -> ok | {error, term()}.
+write(Native, Writes, Mode, Terms) ->
+    case write_once(Native, Writes, Mode, Terms) of
         ok -> ok;
-        full -> write_after(room, Native, Writes, Mode, Quorum, Timeout);
-        {error, bootstrapping} -> write_after({await_serving, Timeout}, Native, Writes, Mode, Quorum, Timeout);
+        full -> write_after(room, Native, Writes, Mode, Terms);
+        {error, bootstrapping} -> write_after(serving, Native, Writes, Mode, Terms);
         Error -> Error
     end.
 
-write_after(Request, Native, Writes, Mode, Quorum, Timeout) ->
+write_after(What, Native, Writes, Mode, {Quorum, Ttl, Timeout} = Terms) ->
     %% A writer that does not wait is held for as long as the queue is full.
-    Patience = if Request =:= room, Mode =:= async -> infinity; true -> Timeout end,
-    case timed(Native, Request, Patience) of
-        {ok, _} when Patience =:= infinity -> write(Native, Writes, Mode, Quorum, Timeout);
-        {ok, Left} -> write(Native, Writes, Mode, Quorum, Left);
+    Patience = if What =:= room, Mode =:= async -> infinity; true -> Timeout end,
+    case timed(Native, What, Patience) of
+        {ok, _} when Patience =:= infinity -> write(Native, Writes, Mode, Terms);
+        {ok, Left} -> write(Native, Writes, Mode, {Quorum, Ttl, Left});
         Error -> Error
     end.
 
-write_once(Native, Writes, async, Quorum, _Timeout) ->
-    enqueue(Native, async, Writes, Quorum, 0);
-write_once(Native, Writes, wait, Quorum, Timeout) ->
+write_once(Native, Writes, async, {_, Ttl, _}) ->
+    enqueue(Native, async, Writes, 1, Ttl, 0);
+write_once(Native, Writes, wait, {Quorum, Ttl, Timeout}) ->
     Tag = make_ref(),
-    case enqueue(Native, Tag, Writes, Quorum, millis(Timeout)) of
-        Ticket when is_integer(Ticket), Quorum =:= 1 -> await(Native, Tag, Ticket, Timeout);
-        Ticket when is_integer(Ticket) -> await(Native, Tag, Ticket, add(Timeout, ?GRACE));
+    case enqueue(Native, Tag, Writes, Quorum, Ttl, millis(Timeout)) of
+        Ticket when is_integer(Ticket), Quorum =:= default -> await(Native, Tag, Ticket, Timeout, Writes);
+        Ticket when is_integer(Ticket), Quorum =:= 1 -> await(Native, Tag, Ticket, Timeout, []);
+        Ticket when is_integer(Ticket) -> await(Native, Tag, Ticket, add(Timeout, ?GRACE), []);
         Other -> Other
     end.
 
-enqueue(Native, Tag, Writes, Quorum, Millis) ->
+enqueue(Native, Tag, Writes, Quorum, Ttl, Millis) ->
     try
-        case sexton_nif:write(Native, Tag, Writes, Quorum, Millis) of
-            heavy -> sexton_nif:write_heavy(Native, Tag, Writes, Quorum, Millis);
+        case sexton_nif:write(Native, Tag, Writes, Quorum, Ttl, Millis) of
+            heavy -> sexton_nif:write_heavy(Native, Tag, Writes, Quorum, Ttl, Millis);
             Result -> Result
         end
     catch
@@ -65,7 +70,7 @@ enqueue(Native, Tag, Writes, Quorum, Millis) ->
 serving(Native, Timeout, Read) ->
     case Read() of
         {error, bootstrapping} ->
-            case timed(Native, {await_serving, Timeout}, Timeout) of
+            case timed(Native, serving, Timeout) of
                 {ok, Left} -> serving(Native, Left, Read);
                 Error -> Error
             end;
@@ -74,21 +79,28 @@ serving(Native, Timeout, Read) ->
     end.
 
 %% Gives the time that is left.
-timed(Native, Request, Timeout) ->
+timed(Native, What, Timeout) ->
     Began = erlang:monotonic_time(millisecond),
-    case request(Native, Request, Timeout) of
+    case (if What =:= room -> request(Native, room, Timeout); true -> wait(Native, {await_serving}, Timeout) end) of
         ok -> {ok, add(Timeout, Began - erlang:monotonic_time(millisecond))};
         Error -> Error
     end.
 
-await(Native, Tag, Ticket, Timeout) ->
+%% `Writes' are those that go by their tables' own `w', which is looked at only once the time is up.
+await(Native, Tag, Ticket, Timeout, Writes) ->
     receive
         {Tag, Reply} -> sexton_names:in_reply(Reply)
     after Timeout ->
-        case sexton_nif:abandon(Native, Ticket) of
-            true -> {error, timeout};
-            false -> receive {Tag, Reply} -> sexton_names:in_reply(Reply) end
+        case lists:any(fun({Table, _, _, _}) -> sexton_nif:needs_quorum(Native, Table, w) end, Writes) of
+            true -> await(Native, Tag, Ticket, ?GRACE, []);
+            false -> abandon(Native, Tag, Ticket)
         end
+    end.
+
+abandon(Native, Tag, Ticket) ->
+    case sexton_nif:abandon(Native, Ticket) of
+        true -> {error, timeout};
+        false -> receive {Tag, Reply} -> sexton_names:in_reply(Reply) end
     end.
 
 millis(infinity) -> ?FOREVER;

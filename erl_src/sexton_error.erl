@@ -1,7 +1,7 @@
 %% @private Errors in words: conditions with their remedy, and the cause of a `badarg'.
 -module(sexton_error).
 
--export([format/1, badarg/1, check_cell/2, bad_cell/1, format_error/2]).
+-export([format/1, badarg/1, check_cell/2, check_bounds/3, bad_cell/1, format_error/2]).
 
 -spec format(term()) -> string().
 format({error, Reason}) ->
@@ -35,9 +35,37 @@ sentence({held_by, Names}) ->
 sentence({unreachable, Names}) ->
     ["Cannot reach ", names(Names), ". ", start_or_leave()];
 sentence({no_quorum, []}) ->
-    "The write stands, but w asks for more members than there are. Give a lower w.";
+    "The call asks for more members than there are; a write stands all the same. Give a lower r or w.";
 sentence({no_quorum, Names}) ->
-    ["The write stands, but is not yet held by ", names(Names), ". It reaches them when they are in touch."];
+    ["No answer came in time from ", names(Names), ". A write stands, and reaches them when they are in touch. ",
+        "Start or reconnect them, or give a lower r or w."];
+sentence({registers_only, Option, Crdt}) ->
+    io_lib:format("The option ~s is for lww_register tables, and this is a ~s. Leave it out.", [Option, Crdt]);
+sentence(not_versioned) ->
+    "The table keeps no versions, or kept none when the snapshot was taken. See sexton:alter_table/2.";
+sentence({over_budget, #{retained_bytes := Bytes, lagging := Lagging, absent := Absent, snapshots := Pins} = Plan}) ->
+    Members = Lagging ++ [Name || map_get(no_quorum, Plan), Name <- Absent],
+    [
+        io_lib:format("The table holds ~b bytes, which is over its budget. ", [Bytes]),
+        [["Old versions wait for ", names(Members), "; start or reconnect them. "] || Members =/= []],
+        [["Snapshots hold some: release ", names(maps:keys(Pins)), ". "] || map_size(Pins) > 0],
+        "Delete keys, or raise the budget with sexton:alter_table/2."
+    ];
+sentence({snapshot_exists, Name}) -> ["There is a snapshot ", names([Name]), ". Release it, or use another name."];
+sentence({no_such_snapshot, Name}) ->
+    ["There is no snapshot ", names([Name]), " here. See sexton:snapshots/1, after sexton:sync/1 if it is new."];
+sentence(snapshot_unavailable) ->
+    "No member in touch can answer for the snapshot, or two took its name at once. Read it on the member that "
+    "took it, or release it and take another.";
+sentence({waiting_for, Id, Obstacles}) ->
+    Members = [Name || Name <- Obstacles, not is_tuple(Name)],
+    [
+        "The erasure ", names([Id]), " has hidden the data, and goes on. ",
+        [["It waits for ", names(Members), ". ", start_or_leave(), " "] || Members =/= []],
+        [["It waits until the snapshot ", names([Name]), " is released. "] || {snapshot, Name} <- Obstacles],
+        [["It waits until ", names([Name]), " has adopted or discarded its strays. "] || {strays, Name} <- Obstacles],
+        "Call again with the same id for the receipt."
+    ];
 sentence({diverged, Name}) ->
     [
         "This member and ", names([Name]), " each hold history that the other cannot take in. On the one that is to "
@@ -112,6 +140,10 @@ check_cell(Realm, _Key) ->
         nomatch -> ok;
         _ -> badarg("the realm must not hold a NUL byte")
     end.
+
+-spec check_bounds(term(), term(), term()) -> ok.
+check_bounds(Realm, Low, High) when is_binary(High); High =:= infinity -> check_cell(Realm, Low);
+check_bounds(_, _, _) -> badarg("the upper bound must be a binary or infinity").
 
 %% Finds out why the native side refused one of these realms and keys.
 -spec bad_cell([{term(), term()}]) -> no_return().

@@ -69,6 +69,12 @@ notice({swept, Counts}, Db) ->
     emit(Db, [reclamation, swept], Counts, #{});
 notice({trimmed, Count}, Db) ->
     emit(Db, [compaction, trimmed], #{trimmed => Count}, #{});
+notice({condensed, Count}, Db) ->
+    emit(Db, [compaction, condensed], #{events => Count}, #{});
+notice({recovered, Counts}, Db) ->
+    emit(Db, [sync, recovered], Counts, #{});
+notice(erased, Db) ->
+    emit(Db, [erasure, completed], #{count => 1}, #{});
 notice({retired, Count}, Db) ->
     emit(Db, [retirement, completed], #{retired => Count}, #{});
 notice({sponsored, Name}, Db) ->

@@ -1,7 +1,7 @@
 %% @private Members' and tables' names arrive from peers as text, and become atoms within a budget.
 -module(sexton_names).
 
--export([atom/1, atoms/1, in_reply/1, in_reason/1]).
+-export([atom/1, atoms/1, in_reply/1, in_reason/1, in_plan/1, in_receipt/1]).
 
 %% Past the budget, or with the atom table nearly full, a new name stays a binary.
 -define(BUDGET, 50000).
@@ -33,7 +33,35 @@ in_reply(Reply) -> Reply.
 -spec in_reason(term()) -> term().
 in_reason({Tag, Names}) when Tag =:= unconfirmed; Tag =:= unreachable; Tag =:= no_quorum; Tag =:= has_members ->
     {Tag, atoms(Names)};
+in_reason({over_budget, Plan}) ->
+    {over_budget, in_plan(Plan)};
+in_reason({waiting_for, Id, Obstacles}) ->
+    {waiting_for, Id, obstacles(Obstacles)};
 in_reason({diverged, Name}) ->
     {diverged, atom(Name)};
 in_reason(Reason) ->
     Reason.
+
+-spec in_plan(map()) -> sexton:plan().
+in_plan(#{lagging := Lagging, absent := Absent, blocked_by := Blocked, snapshots := Snapshots} = Plan) ->
+    Plan#{
+        lagging := atoms(Lagging),
+        absent := atoms(Absent),
+        blocked_by := maps:from_list([{Cell, atoms(Names)} || {Cell, Names} <- Blocked]),
+        snapshots := maps:from_list(Snapshots)
+    }.
+
+-spec in_receipt(map()) -> sexton:receipt().
+in_receipt(#{members := Members, unverified := Unverified, waiting_for := Obstacles} = Receipt) ->
+    Receipt#{
+        members := maps:from_list([{atom(Name), At} || {Name, At} <- Members]),
+        unverified := atoms(Unverified),
+        waiting_for := obstacles(Obstacles)
+    }.
+
+obstacles(Obstacles) ->
+    lists:map(fun obstacle/1, Obstacles).
+
+obstacle({snapshot, _} = Pin) -> Pin;
+obstacle({strays, Name}) -> {strays, atom(Name)};
+obstacle(Name) -> atom(Name).

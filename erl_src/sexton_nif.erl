@@ -3,16 +3,16 @@
 
 -export([check/0]).
 -export([open/1, close/1, attach/2, has_applier/1, turn/1, recover/1]).
--export([write/5, write_heavy/5, request/3, abandon/2, take_error/1]).
+-export([write/6, write_heavy/6, request/3, request_heavy/3, abandon/2, take_error/1]).
 -export([deliver/3, timer/2, connected/2, watch/2, open_changes/3]).
--export([read_cached/4, read/4, page/6, tick/1, table/2, tables/1, disk_bytes/1]).
+-export([needs_quorum/3, read_cached/4, read/4, page/6, tick/1, table/2, tables/1, disk_bytes/1]).
 -export([quorum_plan/1, quorum_recovery/2, quorum_apply/2]).
 -export([backup/2, restore/2, destroy/1]).
 -export([shift_clock/1, count_atom/0, hlc_new/1, hlc_now/1, hlc_update/2, hlc_peek/1]).
 -export([projection_open/4, projection_close/1, projection_info/1, projection_get_cached/3, projection_get/3]).
 -export([projection_write/3, projection_sync/1, projection_range/4, projection_cells/4, projection_clear/2]).
 -export([projection_sweep/6, bondy_stability/4, bondy_stability_heavy/4]).
--export_type([database/0, write/0]).
+-export_type([database/0, write/0, quorum/0, ttl/0]).
 
 -on_load(load/0).
 
@@ -20,6 +20,9 @@
 -type error() :: {error, term()}.
 -type ticket() :: non_neg_integer().
 -type write() :: {Table :: binary(), Realm :: term(), Key :: term(), sexton_op:native()}.
+%% `default' leaves it to the table.
+-type quorum() :: sexton:quorum() | default.
+-type ttl() :: timeout() | default.
 -type submitted() :: ticket() | ok | full | heavy | error().
 
 -define(NIF, erlang:nif_error({nif_not_loaded, persistent_term:get(?MODULE, unknown)})).
@@ -60,11 +63,14 @@ turn(_) -> ?NIF.
 -spec recover(database()) -> ok | error().
 recover(_) -> ?NIF.
 
--spec write(database(), reference() | async, [write()], sexton:quorum(), non_neg_integer()) -> submitted().
-write(_, _, _, _, _) -> ?NIF.
+-spec write(database(), reference() | async, [write()], quorum(), ttl(), non_neg_integer()) -> submitted().
+write(_, _, _, _, _, _) -> ?NIF.
 
--spec write_heavy(database(), reference() | async, [write()], sexton:quorum(), non_neg_integer()) -> submitted().
-write_heavy(_, _, _, _, _) -> ?NIF.
+-spec write_heavy(database(), reference() | async, [write()], quorum(), ttl(), non_neg_integer()) -> submitted().
+write_heavy(_, _, _, _, _, _) -> ?NIF.
+
+-spec request_heavy(database(), reference(), term()) -> ticket() | error().
+request_heavy(_, _, _) -> ?NIF.
 
 -spec request(database(), reference(), term()) -> ticket() | error().
 request(_, _, _) -> ?NIF.
@@ -90,7 +96,10 @@ watch(_, _) -> ?NIF.
 -spec open_changes(database(), list(), non_neg_integer()) -> {ok, list()} | error().
 open_changes(_, _, _) -> ?NIF.
 
--spec read_cached(database(), binary(), term(), term()) -> {ok, {term(), sexton:hlc()}} | miss | error().
+-spec needs_quorum(database(), binary(), r | w) -> boolean().
+needs_quorum(_, _, _) -> ?NIF.
+
+-spec read_cached(database(), binary(), term(), term()) -> {ok, {term(), sexton:hlc()}} | miss | quorum | error().
 read_cached(_, _, _, _) -> ?NIF.
 
 -spec read(database(), binary(), term(), term()) -> {ok, {term(), sexton:hlc()}} | error().

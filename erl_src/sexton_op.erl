@@ -1,7 +1,7 @@
 %% @private Operations and values, between the shapes that users write and those the native side takes.
 -module(sexton_op).
 
--export([to_native/2, map_edit/1, from_native/2, value/2]).
+-export([to_native/2, map_edit/1, from_native/2, value/2, label/1]).
 -export_type([native/0]).
 
 %% A binary, or any other term in the external format. `undefined' is a flag's or a register's one entry.
@@ -9,7 +9,7 @@
 -type edit() :: {put, packed() | undefined, packed()} | {add | remove, packed() | undefined}.
 -type native() ::
     {set, packed()} | {set, sexton:hlc(), packed()} | clear | {clear, sexton:hlc()}
-    | {add | offer, integer()} | {edit, [edit()]}.
+    | {clear_range, binary() | infinity} | {add | offer, integer()} | {edit, [edit()]}.
 
 -define(IS_HLC(H), (is_integer(H) andalso H >= 0 andalso H < 1 bsl 64)).
 -define(IS_SET(C), (C =:= g_set orelse C =:= two_p_set orelse C =:= aw_set orelse C =:= rw_set)).
@@ -73,12 +73,17 @@ is_op(Op) -> Op =:= enable orelse Op =:= disable.
 pack(Value) when is_binary(Value) -> Value;
 pack(Value) -> {term_to_binary(Value)}.
 
+%% A snapshot's name or an erasure's id.
+-spec label(term()) -> packed().
+label(Label) -> entry(Label).
+
 entry(Entry) when is_binary(Entry) -> Entry;
 entry(Entry) -> {sexton_term:canonical(Entry)}.
 
 %% The operation as a user would have written it.
--spec from_native(sexton:crdt(), term()) -> sexton:op().
+-spec from_native(sexton:crdt(), term()) -> sexton:change().
 from_native(_Crdt, {add, N}) -> {inc, N};
+from_native(_Crdt, {clear_range, Low, High}) -> {delete_range, Low, High};
 from_native(_Crdt, {offer, N}) -> {set, N};
 from_native(Crdt, {edit, [Edit]}) -> from_edit(Crdt, Edit);
 from_native(Crdt, {edit, Edits}) -> {batch, [from_edit(Crdt, Edit) || Edit <- Edits]};

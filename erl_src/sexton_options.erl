@@ -1,10 +1,11 @@
 %% @private Checks options, and fills in their defaults.
 -module(sexton_options).
 
--export([database/1, native/2, table/2, call/2, pairs/1, path/1]).
--export_type([database/0]).
+-export([database/1, native/2, table/2, settings/1, call/2, pairs/1, path/1]).
+-export_type([database/0, settings/0]).
 
 -type database() :: #{atom() => term()}.
+-type settings() :: {sexton_nif:ttl(), {sexton:quorum(), sexton:quorum(), non_neg_integer() | infinity} | default}.
 
 %% `bondy_db' options that only place data, so that no result depends on them.
 -define(PLACEMENT, [
@@ -12,6 +13,7 @@
     projection_backend, fused, publish, oplog_instance_opts, crdt_opts
 ]).
 -define(TABLE, [crdt, fold_module, crdt_module, indexes | ?PLACEMENT]).
+-define(SETTINGS, [ttl, versions]).
 -define(CRDTS, [
     lww_register, mv_register, max_register, min_register, g_counter, pn_counter, g_set, two_p_set,
     aw_set, rw_set, aw_map, rw_map, ew_flag, dw_flag
@@ -59,7 +61,7 @@ consistent(#{storage := Storage, members := Members, member_name := Name, tables
         require(maps:get(cluster, Options, true) orelse Names -- [Name] =:= [], {conflicting_options, [cluster, Key]})
      || Key <- [members, seeds], Names <- [lists:flatten([map_get(Key, Options)])]
     ],
-    lists:foreach(fun(Table) -> crdt(Table, Options) end, [#{} | maps:values(Tables)]),
+    lists:foreach(fun(Table) -> declaration(Table, Options) end, [#{} | maps:values(Tables)]),
     Options.
 
 %% The settings as the native `open' takes them.
@@ -82,13 +84,26 @@ native(Name, #{seeds := Seeds, sync_interval := Sync, compaction_interval := Com
         compression => map_get(compression, Options) =:= lz4
     }.
 
-%% The table's CRDT. The database's own options give the default.
--spec table(sexton:options(), database()) -> {ok, sexton:crdt()} | {error, term()}.
+%% The table's CRDT and settings. The database's own options give the default CRDT.
+-spec table(sexton:options(), database()) -> {ok, {sexton:crdt(), settings()}} | {error, term()}.
 table(Given, Database) ->
-    attempt(fun() -> crdt(Given, Database) end).
+    attempt(fun() -> declaration(Given, Database) end).
 
-crdt(Given, Database) ->
-    Table = checked(Given, ?TABLE),
+declaration(Given, Database) ->
+    Table = checked(Given, ?SETTINGS ++ ?TABLE),
+    {crdt(Table, Database), native_settings(Table)}.
+
+-spec settings(sexton:options()) -> {ok, settings()} | {error, term()}.
+settings(Given) ->
+    attempt(fun() -> native_settings(checked(Given, ?SETTINGS)) end).
+
+native_settings(#{versions := Versions} = Table) ->
+    #{r := R, w := W, budget := Budget} = maps:merge(#{r => 1, w => 1, budget => infinity}, Versions),
+    {maps:get(ttl, Table, default), {R, W, Budget}};
+native_settings(Table) ->
+    {maps:get(ttl, Table, default), default}.
+
+crdt(Table, Database) ->
     %% As in `bondy_db', `fold_module' may be filler beside a `crdt_module' given at either level.
     Order = [{Table, crdt}, {Table, crdt_module}, {Database, crdt_module}, {Table, fold_module}, {Database, crdt},
         {Database, fold_module}],
@@ -144,6 +159,11 @@ value(Key, Module) when Key =:= crdt; Key =:= crdt_module; Key =:= fold_module -
         [Crdt] -> Crdt;
         [] -> throw({?MODULE, {bad_option, Key, Module}})
     end;
+value(versions, Versions) ->
+    require(is_options(Versions), {bad_option, versions, Versions}),
+    checked(Versions, [r, w, budget]);
+value(Key, Label) when Key =:= snapshot; Key =:= id ->
+    sexton_op:label(Label);
 value(indexes, Indexes) ->
     require(Indexes =:= [], {unsupported, indexes}),
     Indexes;
@@ -172,7 +192,10 @@ is_valid(tables, Tables) ->
     IsTable = fun({Name, Options}) -> is_atom(Name) andalso is_options(or_none(Options)) end,
     is_options(Tables) andalso lists:all(IsTable, pairs(Tables));
 is_valid(timeout, Timeout) -> Timeout =:= infinity orelse ?IS_MILLIS(Timeout);
-is_valid(w, W) -> W =:= quorum orelse W =:= all orelse (is_integer(W) andalso W >= 1 andalso W < 1 bsl 32);
+is_valid(Quorum, N) when Quorum =:= r; Quorum =:= w ->
+    N =:= quorum orelse N =:= all orelse (is_integer(N) andalso N >= 1 andalso N < 1 bsl 32);
+is_valid(ttl, Millis) -> Millis =:= infinity orelse (is_integer(Millis) andalso Millis > 0 andalso Millis < 1 bsl 48);
+is_valid(budget, Bytes) -> Bytes =:= infinity orelse (is_integer(Bytes) andalso Bytes >= 0 andalso Bytes < 1 bsl 64);
 is_valid(limit, Limit) -> Limit =:= infinity orelse (is_integer(Limit) andalso Limit >= 0);
 is_valid(shard, Shard) -> is_integer(Shard);
 is_valid(data, Data) -> lists:member(Data, [refuse, merge, discard]);

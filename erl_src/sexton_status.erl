@@ -1,7 +1,7 @@
-%% @private The replica's status and strays, with names as atoms.
+%% @private The replica's status, erasures and strays, with names as atoms.
 -module(sexton_status).
 
--export([status/1, strays/1, settle_strays/3]).
+-export([status/1, erasures/1, strays/1, settle_strays/3]).
 
 -include("sexton.hrl").
 
@@ -26,31 +26,43 @@ shape(#{name := Name, stability := Stability, held_by := HeldBy, members := Memb
         held_by := sexton_names:atoms(HeldBy),
         members := maps:from_list([{sexton_names:atom(Member), with_atom(address, Info)} || {Member, Info} <- Members]),
         bootstrap := with_atom(sponsor, map_get(bootstrap, Status)),
+        snapshots := maps:from_list([{Pin, with_atom(taken_by, Info)} || {Pin, Info} <- map_get(snapshots, Status)]),
+        erasures := maps:from_list([unfinished(sexton_names:in_receipt(One)) || One <- map_get(erasures, Status)]),
         disk_bytes => sexton_nif:disk_bytes(Native)
     }.
+
+unfinished(#{id := Id} = Erasure) -> {Id, maps:with([since, waiting_for], Erasure)}.
 
 with_atom(Key, Map) when is_binary(map_get(Key, Map)) -> maps:update_with(Key, fun sexton_names:atom/1, Map);
 with_atom(_Key, Other) -> Other.
 
+-spec erasures(sexton_registry:db()) -> [sexton:receipt()] | {error, term()}.
+erasures(Db) ->
+    Timed = fun({_, #{hlc := Hlc} = Receipt}) -> {Hlc, sexton_names:in_receipt(Receipt)} end,
+    case collect(Db, erasures, undefined, Timed, []) of
+        {error, _} = Error -> Error;
+        Receipts -> [Receipt || {_, Receipt} <- lists:keysort(1, Receipts)]
+    end.
+
 -spec strays(sexton_registry:db()) -> [sexton:stray()] | {error, term()}.
 strays(Db) ->
-    collect(Db, undefined, fun stray/1, []).
+    collect(Db, strays, undefined, fun stray/1, []).
 
 stray({Id, Table, Hlc, {{_, Crdt}, Realm, Key, Op}}) ->
     Stray = #{id => Id, table => sexton_names:atom(Table), realm => Realm, key => Key, hlc => Hlc},
     Stray#{op => sexton_op:from_native(Crdt, Op)}.
 
-collect(#sexton_db{native = Native} = Db, After, Shape, Pages) ->
-    case sexton_call:request(Native, {strays, After}, infinity) of
+collect(#sexton_db{native = Native} = Db, What, After, Shape, Pages) ->
+    case sexton_call:request(Native, {What, After}, infinity) of
         {ok, []} -> lists:append(lists:reverse(Pages));
-        {ok, Page} -> collect(Db, element(1, lists:last(Page)), Shape, [lists:map(Shape, Page) | Pages]);
+        {ok, Page} -> collect(Db, What, element(1, lists:last(Page)), Shape, [lists:map(Shape, Page) | Pages]);
         Error -> Error
     end.
 
 -spec settle_strays(sexton_registry:db(), adopt_strays | discard_strays, [binary()] | all) -> ok | {error, term()}.
 settle_strays(Db, How, all) ->
     %% Oldest first, so that of two strays for one key the newer is adopted last.
-    case collect(Db, undefined, fun({Id, _, Hlc, _}) -> {Hlc, Id} end, []) of
+    case collect(Db, strays, undefined, fun({Id, _, Hlc, _}) -> {Hlc, Id} end, []) of
         {error, _} = Error -> Error;
         Ids -> settle_strays(Db, How, [Id || {_, Id} <- lists:sort(Ids)])
     end;

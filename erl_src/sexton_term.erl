@@ -37,7 +37,7 @@ encode(Map) when is_map(Map) ->
     Pairs = [[iolist_to_binary(encode(Key)), encode(Value)] || {Key, Value} <- maps:to_list(Map)],
     [<<116, (map_size(Map)):32>> | lists:sort(Pairs)];
 encode(Fun) when is_function(Fun) ->
-    sexton_error:badarg("a set member or map field cannot hold a fun");
+    sexton_error:badarg("a set member, map field, snapshot name or erasure id cannot hold a fun");
 encode(Identifier) ->
     %% A pid, port or reference. Only its node's name and the width of a port's number can vary.
     <<131, Tag, Rest/binary>> = term_to_binary(Identifier, [{minor_version, 2}]),

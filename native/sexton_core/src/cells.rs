@@ -2,6 +2,7 @@
 
 use crate::hlc::Hlc;
 use crate::keys::{self, Generation};
+use crate::ranges::Shades;
 use crate::storage::{Batch, Rows, Space, Storage, Visit};
 use crate::{Result, Stamp, TableId, codec};
 use foldhash::fast::FixedState;
@@ -78,6 +79,9 @@ pub struct Cells {
     pub generation: Generation,
     /// The exact number of tombstone rows.
     pub tombstones: u64,
+    pub shades: Shades,
+    /// Cells that the batch removes by range, and that must leave the row cache with it.
+    pub evicted: Vec<Vec<u8>>,
     /// Spares nearly every write a look for a tombstone.
     buried: Filter,
     /// The filter that a sweep pass is building to replace it.
@@ -103,7 +107,8 @@ impl Cells {
         let slots = slots.next_power_of_two();
         let buried = Filter(vec![if tombstones == 0 { 0 } else { u64::MAX }; slots * 8]);
         let newest = vec![clock; slots];
-        Self { storage, batch: Batch::default(), generation, tombstones, buried, surviving: None, newest }
+        let (batch, shades, evicted) = Default::default();
+        Self { storage, batch, generation, tombstones, shades, evicted, buried, surviving: None, newest }
     }
 
     /// Makes another generation the live one.
@@ -118,6 +123,14 @@ impl Cells {
         let newest = self.newest[slot];
         self.newest[slot] = newest.max(hlc);
         hlc > newest
+    }
+
+    /// The row at `key`, unless a range marker hides it.
+    pub fn live(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        match self.get(Space::Cells, key)? {
+            Some(row) if self.shades.hide(key, &row)? => Ok(None),
+            row => Ok(row),
+        }
     }
 
     pub fn tombstone(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -160,7 +173,7 @@ impl Cells {
 
     /// The time of the newest removal from the cell at `key`.
     pub fn newest_removal(&self, table: TableId, key: &[u8]) -> Result<Option<Hlc>> {
-        let mut newest = None;
+        let mut newest = self.shades.over(key).map(|shade| shade.newest.hlc);
         self.scan(Space::Tombstones, key, &keys::cell_end(table, key), &mut |_, row| {
             newest = newest.max(Some(Tombstone::decode(row)?.newest()));
             Ok(true)

@@ -1,7 +1,8 @@
 //! Backup and restore: a row-by-row copy, which shares no file with its source.
 
-use crate::records::{self, Identity, Phase, Stored};
+use crate::records::{self, Identity, Phase, Records};
 use crate::storage::{Batch, Rows, Space, Storage};
+use crate::stored::Stored;
 use crate::{Error, Result, STORE_FORMAT, keys};
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -25,7 +26,9 @@ fn copy<S: Storage>(
         return Err(Error::NotADatabase);
     }
     let mut identity = Stored::<Identity>::load(from, records::IDENTITY)?;
-    if matches!(identity.phase, Phase::Joining(_) | Phase::Settling) {
+    if matches!(identity.phase, Phase::Joining(_) | Phase::Settling)
+        || Records::load(from)?.condensed.is_merging()
+    {
         return Err(Error::Bootstrapping);
     }
     let to = create()?;

@@ -64,7 +64,6 @@ impl Epochs {
         other.dots().all(|dot| self.holds(frontier, dot))
     }
 
-    #[cfg(feature = "simulation")]
     pub fn reaped_ends(&self) -> impl Iterator<Item = Dot> + '_ {
         self.reaped.iter().map(|(&epoch, reaped)| Dot { epoch, number: reaped.end })
     }

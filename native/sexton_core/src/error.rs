@@ -1,5 +1,5 @@
-use crate::Name;
 use crate::crdt::Kind;
+use crate::{Label, Name, Obstacle, Plan};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -76,6 +76,20 @@ pub enum Error {
     Timeout,
     #[error("clustering is off")]
     ClusterOff,
+    #[error("{0} is for last-writer-wins tables, not a {1:?}")]
+    RegistersOnly(&'static str, Kind),
+    #[error("the table keeps no versions")]
+    NotVersioned,
+    #[error("the table is over its budget")]
+    OverBudget(Box<Plan>),
+    #[error("a snapshot has that name")]
+    SnapshotExists(Label),
+    #[error("no snapshot has that name")]
+    NoSuchSnapshot(Label),
+    #[error("no member in touch can answer for the snapshot")]
+    SnapshotUnavailable,
+    #[error("the erasure waits for {1:?}")]
+    WaitingFor(Label, Vec<Obstacle>),
     #[error(transparent)]
     Stalled(#[from] Stall),
 }

@@ -2,7 +2,9 @@
 
 use crate::crdt::Kind;
 use crate::hlc::Hlc;
-use crate::{Address, Dot, Epoch, Error, Frontier, Name, Origin, Result, Stamp, TableId, codec};
+use crate::{
+    Address, Dot, Epoch, Error, Frontier, Label, Name, Origin, Range, Result, Settings, Stamp, TableId, codec,
+};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
@@ -18,6 +20,33 @@ pub enum At {
     Time(Hlc),
     /// Exactly where an earlier write stood: a stray, issued again.
     Stamp(Stamp),
+}
+
+impl At {
+    pub fn stamp(self, event: Stamp) -> Stamp {
+        match self {
+            At::Now => event,
+            At::Time(hlc) => Stamp { hlc, ..event },
+            At::Stamp(stamp) => stamp,
+        }
+    }
+}
+
+/// How long a register's value lasts. Its writer settles it as `ForEver` or `Until`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Life {
+    ForEver,
+    /// A Unix time in milliseconds.
+    Until(u64),
+    For(u64),
+    /// The table's `ttl`.
+    OfTable,
+}
+
+impl Life {
+    pub fn expires(self) -> Option<u64> {
+        if let Life::Until(expires) = self { Some(expires) } else { None }
+    }
 }
 
 /// A change to one set member or map field. A set's values are empty.
@@ -38,15 +67,24 @@ pub enum Op<'a> {
     /// A candidate for a max or min register.
     Offer(i64),
     Edit(#[serde(borrow)] Vec<Edit<'a>>),
+    /// Deletes every cell from the write's own up to this one, which it leaves.
+    ClearRange(At, #[serde(with = "serde_bytes")] &'a [u8]),
 }
 
 impl Op<'_> {
-    /// The time at which a register write stands, if that is not its event's.
-    pub fn given_time(&self) -> Option<Hlc> {
+    /// Where it stands in the last-writer-wins order.
+    pub fn at(&self) -> At {
         match *self {
-            Op::Set(At::Time(hlc) | At::Stamp(Stamp { hlc, .. }), _)
-            | Op::Clear(At::Time(hlc) | At::Stamp(Stamp { hlc, .. })) => Some(hlc),
-            _ => None,
+            Op::Set(at, _) | Op::Clear(at) | Op::ClearRange(at, _) => at,
+            _ => At::Now,
+        }
+    }
+
+    /// The time at which it stands, if that is not its event's.
+    pub fn given_time(&self) -> Option<Hlc> {
+        match self.at() {
+            At::Now => None,
+            At::Time(hlc) | At::Stamp(Stamp { hlc, .. }) => Some(hlc),
         }
     }
 
@@ -64,13 +102,40 @@ pub struct Write<'a> {
     pub cell: &'a [u8],
     #[serde(borrow)]
     pub op: Op<'a>,
+    pub life: Life,
 }
 
-/// Writes that are to be applied together, checked and encoded by their caller.
+/// Writes that are to be applied together, checked and encoded by their caller. A range delete goes
+/// alone, since it cannot be taken back with the rest of a batch that is refused.
 #[derive(Debug, Clone, Default)]
 pub struct Writes(Vec<u8>);
 
 impl<'a> Write<'a> {
+    pub fn new(table: TableId, cell: &'a [u8], op: Op<'a>) -> Self {
+        Self { table, cell, op, life: Life::OfTable }
+    }
+
+    /// Refuses what the table's type does not have.
+    fn check(&self) -> Result<()> {
+        let kind = self.table.kind();
+        match (&self.op, self.life) {
+            (_, Life::For(_) | Life::Until(_)) if kind != Kind::LwwRegister => {
+                Err(Error::RegistersOnly("ttl", kind))
+            }
+            (Op::ClearRange(At::Now, _), _) => Ok(()),
+            (Op::ClearRange(At::Stamp(_), _), _) if kind == Kind::LwwRegister => Ok(()),
+            (op, _) => kind.crdt().check(op),
+        }
+    }
+
+    /// The cells that it may change.
+    pub fn range(&self) -> Range {
+        match self.op {
+            Op::ClearRange(_, to) => Range { table: self.table, from: self.cell.to_vec(), to: to.to_vec() },
+            _ => Range::of_cell(self.table, self.cell),
+        }
+    }
+
     pub fn decode(bytes: &'a [u8]) -> Result<Self> {
         codec::decode("write", bytes)
     }
@@ -78,7 +143,7 @@ impl<'a> Write<'a> {
 
 impl Writes {
     pub fn push(&mut self, write: &Write) -> Result<()> {
-        write.table.kind().crdt().check(&write.op)?;
+        write.check()?;
         let largest = match &write.op {
             Op::Set(_, value) => value.len(),
             Op::Edit(edits) => edits
@@ -132,6 +197,34 @@ pub enum Action<'a> {
     Declare {
         name: Name,
         kind: Kind,
+        settings: Settings,
+    },
+    Alter {
+        table: TableId,
+        settings: Settings,
+    },
+    /// Pins these tables at this event's context.
+    Pin {
+        name: Label,
+        by: Name,
+        tables: Vec<TableId>,
+        wall_millis: u64,
+    },
+    Unpin {
+        pins: Vec<Dot>,
+    },
+    /// Follows the range deletes whose bytes every member is to purge.
+    Erase {
+        id: Label,
+        ranges: Vec<Range>,
+        wall_millis: u64,
+    },
+    /// A member's files hold nothing that these erasures beat.
+    Purged {
+        erasures: Vec<(Label, Dot)>,
+        origin: Origin,
+        name: Name,
+        wall_millis: u64,
     },
     /// A founder takes its own seat.
     Found {
@@ -181,6 +274,10 @@ pub struct Header {
 }
 
 impl Header {
+    pub fn first(&self) -> Dot {
+        Dot { epoch: self.epoch, number: self.first }
+    }
+
     pub fn last(&self) -> Dot {
         Dot { epoch: self.epoch, number: self.first + u64::from(self.count) - 1 }
     }
@@ -200,6 +297,15 @@ impl Run {
         let body_at = bytes.len();
         bytes.extend_from_slice(body);
         Self { header, bytes, body_at }
+    }
+
+    /// A run of some consecutive events of this one, of which there must be at least one.
+    pub(crate) fn part(&self, events: &[Event]) -> Self {
+        let Stamp { hlc, dot } = events[0].stamp;
+        let header = Header { first: dot.number, count: 0, hlc, offset: 0, ..self.header.clone() };
+        let mut draft = Draft { header, body: Vec::new() };
+        events.iter().for_each(|event| draft.push(event));
+        Self::new(draft.header, &draft.body)
     }
 
     pub fn decode(bytes: Vec<u8>) -> Result<Self> {
@@ -230,8 +336,7 @@ impl Run {
             .map(|(event, number)| {
                 let (since, action) = event?;
                 if let Action::Write(write) = &action {
-                    let checked = write.table.kind().crdt().check(&write.op);
-                    checked.map_err(|cause| Error::Corrupt(format!("event: {cause}")))?;
+                    write.check().map_err(|cause| Error::Corrupt(format!("event: {cause}")))?;
                 }
                 let stamp = Stamp { hlc: hlc.saturating_add(since), dot: Dot { epoch, number } };
                 Ok(Event { stamp, action })
@@ -253,7 +358,7 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub fn push(&mut self, event: &Event) {
-        codec::append(&mut self.body, &(event.stamp.hlc - self.header.hlc, &event.action));
+        codec::append(&mut self.body, &(event.stamp.hlc.saturating_sub(self.header.hlc), &event.action));
         self.header.count += 1;
     }
 }

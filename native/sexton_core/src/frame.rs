@@ -3,12 +3,12 @@
 use crate::event::Departure;
 use crate::ids::GroupId;
 use crate::ledger::Report;
-use crate::{Dot, Epoch, Frontier, Merge, Name, Origin, codec};
+use crate::{Dot, Epoch, Frontier, Merge, Name, Origin, Stretch, codec};
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 
 /// The first byte of every frame.
-pub const FRAME_FORMAT: u8 = 1;
+pub const FRAME_FORMAT: u8 = 2;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Sender {
@@ -46,6 +46,8 @@ pub(crate) struct Status {
     pub position: Position,
     pub fence: Frontier,
     pub stable: Frontier,
+    /// The events that the sender can pass on only in a rejoin.
+    pub condensed: Frontier,
     /// The sender's own report, then those it has counted from others.
     pub reports: Vec<Report>,
     pub asks: Option<Round>,
@@ -152,6 +154,25 @@ pub(crate) enum Message<'a> {
     /// There is no such attempt here: start another.
     Abandon {
         attempt: Origin,
+    },
+    /// Send what I lack of your history, in chunks.
+    Rejoin {
+        attempt: Origin,
+        applied: Frontier,
+        fence: Frontier,
+    },
+    /// Read this for me at a pin.
+    Look {
+        call: Round,
+        pin: Dot,
+        stretch: Stretch,
+        offset: u64,
+    },
+    /// `None` if the sender cannot answer for that pin.
+    Seen {
+        call: Round,
+        #[serde(borrow)]
+        slice: Option<Slice<'a>>,
     },
 }
 

@@ -80,8 +80,9 @@ impl History {
                 .batch
                 .clear(Space::History, Span { from, to: keys::after(&to), rows: last.number - first.number });
         }
-        while self.arrival.front().is_some_and(|&last| stable.holds(last)) {
-            self.forget_oldest();
+        for last in self.arrival.iter().filter(|&&last| stable.holds(last)) {
+            self.bytes -= self.recent.remove(last).map_or(0, |run| run.bytes().len() + RUN_OVERHEAD);
         }
+        self.arrival.retain(|&last| !stable.holds(last));
     }
 }

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 /// A member's or a table's name.
 pub type Name = String;
 
+/// A snapshot's name or an erasure's id, in the caller's own encoding.
+pub type Label = Vec<u8>;
+
 /// Where a member is to be found: a node name.
 pub type Address = String;
 
@@ -43,9 +46,13 @@ pub struct TableId([u8; 8]);
 
 impl TableId {
     pub fn new(name: &str, kind: Kind) -> Self {
-        let mut id: [u8; 8] = digest(name.as_bytes());
-        id[7] = kind as u8;
-        Self(id)
+        Self(digest(name.as_bytes())).with_kind(kind)
+    }
+
+    /// The id that the same name has with another CRDT.
+    pub fn with_kind(mut self, kind: Kind) -> Self {
+        self.0[7] = kind as u8;
+        self
     }
 
     pub fn kind(self) -> Kind {

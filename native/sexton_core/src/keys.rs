@@ -1,6 +1,6 @@
 //! How rows are keyed.
 //!
-//! Cells, tombstones and history start with a generation byte. A bootstrap fills the next generation
+//! Every key but a record's starts with a generation byte. A bootstrap fills the next generation
 //! beside the live one, and then replaces it in one step.
 
 use crate::ids::digest;
@@ -13,7 +13,7 @@ pub const KEY_LIMIT: usize = 16 << 10;
 /// A longer set member or map field is keyed by its hash.
 const INLINE_ENTRY: usize = 128;
 
-const TABLE_PREFIX: usize = 9;
+pub const TABLE_PREFIX: usize = 9;
 
 pub type Generation = u8;
 

@@ -38,6 +38,7 @@ impl Ledger {
         if let Some(known) = self.counted.get(&report.origin) {
             report.frontier.join(&known.frontier);
             report.fence.join(&known.fence);
+            report.wall_millis = known.wall_millis;
         }
         self.counted.insert(report.origin, report);
     }

@@ -1,15 +1,16 @@
 //! What callers use without going through the applier: reads, table names and the clock.
 
 use crate::cache::Cache;
-use crate::crdt::Value;
+use crate::crdt::{Value, WallClock};
 use crate::hlc::{Clock, Hlc};
 use crate::keys::{self, Generation, RowKey};
+use crate::ranges::Shades;
 use crate::storage::{Rows, Space, Storage};
-use crate::{Error, Name, Result, TableId};
+use crate::{Error, Name, Quorum, Result, TableId, Versioning};
 use parking_lot::RwLock;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -46,6 +47,13 @@ pub struct Page<'a> {
     pub bytes: usize,
 }
 
+/// What bears on a read beside the rows. It is taken before them, since a marker goes after its rows.
+#[derive(Clone, Default)]
+pub(crate) struct View {
+    pub shades: Shades,
+    pub versioned: imbl::OrdMap<TableId, Versioning>,
+}
+
 pub struct Reader {
     pub(crate) clock: Clock,
     /// The clock as stored. A restart resumes from here, so no tick may pass it.
@@ -54,6 +62,9 @@ pub struct Reader {
     pub(crate) tables: RwLock<BTreeMap<Name, TableId>>,
     /// The state and the generation, in one word so that a read can tell that neither changed.
     posture: AtomicU64,
+    view: RwLock<View>,
+    /// The view is empty, which spares a read the lock.
+    plain: AtomicBool,
     storage: RwLock<Option<Arc<dyn Storage>>>,
 }
 
@@ -65,12 +76,38 @@ impl Reader {
             cache: Cache::new(cache_bytes),
             tables: RwLock::default(),
             posture: AtomicU64::new(0),
+            view: RwLock::default(),
+            plain: true.into(),
             storage: RwLock::default(),
         }
     }
 
     pub(crate) fn publish(&self, state: State, generation: Generation) {
         self.posture.store(u64::from(generation) << 8 | state as u64, SeqCst);
+    }
+
+    pub(crate) fn show(&self, view: View) {
+        let mut held = self.view.write();
+        self.plain.store(view.shades.is_empty() && view.versioned.is_empty(), SeqCst);
+        let old = std::mem::replace(&mut *held, view);
+        // Freeing it may take a while, and normal schedulers take this lock.
+        drop((held, old));
+    }
+
+    /// Whether the table's own `r` or `w`, as `pick` chooses, involves other members.
+    pub fn needs_quorum(&self, table: TableId, pick: fn(&Versioning) -> Quorum) -> bool {
+        !self.plain.load(SeqCst)
+            && self
+                .view
+                .read()
+                .versioned
+                .get(&table)
+                .is_some_and(|versioning| pick(versioning) != Quorum::Count(1))
+    }
+
+    fn shades(&self) -> Option<Shades> {
+        let view = (!self.plain.load(SeqCst)).then(|| self.view.read())?;
+        (!view.shades.is_empty()).then(|| view.shades.clone())
     }
 
     /// Waits for the reads under way, and holds off new ones until `replace` has swapped the storage.
@@ -123,14 +160,15 @@ impl Reader {
         &self,
         table: TableId,
         cell: &[u8],
+        now: WallClock,
         with: impl FnOnce(Option<(Value, Hlc)>) -> T,
     ) -> Result<Option<T>> {
         self.serving(|generation| {
             if table.kind().has_entries() {
                 return Ok(None);
             }
-            let key = keys::cell(generation, table, cell);
-            self.cache.read(&key, |row| value_of(&key, row).map(with)).transpose()
+            let (key, lens) = (keys::cell(generation, table, cell), Lens { shades: self.shades(), now });
+            self.cache.read(&key, |row| lens.value_of(&key, row).map(with)).transpose()
         })
     }
 
@@ -138,28 +176,37 @@ impl Reader {
         &self,
         table: TableId,
         cell: &[u8],
+        now: WallClock,
         with: impl FnOnce(Option<(Value, Hlc)>) -> T,
     ) -> Result<T> {
         if table.kind().has_entries() {
             let mut found = None;
             let page = Page { table, from: cell, to: Some(&keys::after(cell)), cells: 1, bytes: usize::MAX };
-            self.page(&page, |row| {
+            self.page(&page, now, |row| {
                 found = Some((row.value.into_owned(), row.hlc));
                 Ok(())
             })?;
             return Ok(with(found));
         }
         self.serving(|generation| {
-            let key = keys::cell(generation, table, cell);
+            let (key, lens) = (keys::cell(generation, table, cell), Lens { shades: self.shades(), now });
             let row =
                 self.with_storage(|storage| self.cache.fill(&key, || storage.get(Space::Cells, &key)))?;
-            value_of(&key, row.as_deref()).map(with)
+            lens.value_of(&key, row.as_deref()).map(with)
         })
     }
 
     /// Visits a page's cells in order, and returns the cell from which the next page starts.
-    pub fn page(&self, page: &Page, visit: impl FnMut(Row) -> Result<()>) -> Result<Option<Vec<u8>>> {
-        self.serving(|generation| self.with_storage(|storage| scan_page(storage, generation, page, visit)))
+    pub fn page(
+        &self,
+        page: &Page,
+        now: WallClock,
+        visit: impl FnMut(Row) -> Result<()>,
+    ) -> Result<Option<Vec<u8>>> {
+        self.serving(|generation| {
+            let lens = Lens { shades: self.shades(), now };
+            self.with_storage(|storage| scan_page(storage, generation, page, &lens, visit))
+        })
     }
 }
 
@@ -167,9 +214,21 @@ fn state_of(posture: u64) -> State {
     [State::Closed, State::Ready, State::Bootstrapping, State::Removed][posture as usize & 3]
 }
 
-fn value_of<'a>(key: &[u8], row: Option<&'a [u8]>) -> Result<Option<(Value<'a>, Hlc)>> {
-    let key = RowKey::parse(key)?;
-    row.map_or(Ok(None), |row| key.table.kind().crdt().read(&key, row))
+/// Shows a row unless a range marker hides it or it has expired.
+struct Lens<'c> {
+    shades: Option<Shades>,
+    now: WallClock<'c>,
+}
+
+impl Lens<'_> {
+    fn value_of<'a>(&self, key: &[u8], row: Option<&'a [u8]>) -> Result<Option<(Value<'a>, Hlc)>> {
+        let Some(row) = row else { return Ok(None) };
+        if self.shades.as_ref().map_or(Ok(false), |shades| shades.hide(key, row))? {
+            return Ok(None);
+        }
+        let key = RowKey::parse(key)?;
+        key.table.kind().crdt().read(&key, row, self.now)
+    }
 }
 
 /// A set or map whose rows are being gathered.
@@ -184,6 +243,7 @@ fn scan_page(
     rows: &dyn Rows,
     generation: Generation,
     page: &Page,
+    lens: &Lens,
     mut visit: impl FnMut(Row) -> Result<()>,
 ) -> Result<Option<Vec<u8>>> {
     let from = keys::cell(generation, page.table, page.from);
@@ -195,8 +255,8 @@ fn scan_page(
     let (mut cells, mut bytes, mut next) = (0, 0, None);
     let mut gathering: Option<Gathering> = None;
     rows.scan(Space::Cells, &from, &to, &mut |key, row| {
+        let Some((value, hlc)) = lens.value_of(key, Some(row))? else { return Ok(true) };
         let key = RowKey::parse(key)?;
-        let Some((value, hlc)) = kind.crdt().read(&key, row)? else { return Ok(true) };
         if let Some(open) = gathering.as_mut().filter(|open| open.prefix == key.cell_prefix()) {
             open.value.extend(value);
             open.hlc = open.hlc.max(hlc);

@@ -1,21 +1,22 @@
-//! Everything stored that is not a cell, a tombstone or history.
+//! Everything stored outside the generations.
 
-use crate::catalog::{Catalog, Table};
+use crate::catalog::Catalog;
 use crate::epochs::Epochs;
 use crate::event::Departure;
 use crate::hlc::Hlc;
 use crate::ids::GroupId;
 use crate::keys::Generation;
 use crate::ledger::Ledger;
+use crate::ranges::Marker;
+use crate::replica::{Condensed, Erasure, Pin};
 use crate::roster::Roster;
-use crate::storage::{Batch, Rows, Space, Span};
-use crate::{Address, Error, Frontier, Merge, Origin, Result, codec};
-use serde::de::DeserializeOwned;
+use crate::storage::{Batch, Rows, Space};
+use crate::stored::{Keyed, Stored};
+use crate::{Address, Dot, Error, Frontier, Label, Merge, Origin, Result, codec};
 use serde::{Deserialize, Serialize};
-use std::ops::Deref;
 
 /// The version of the stored rows and records.
-pub const STORE_FORMAT: u32 = 1;
+pub const STORE_FORMAT: u32 = 2;
 
 pub const FORMAT: &[u8] = b"format";
 /// The format of a copy that has not been finished.
@@ -25,7 +26,14 @@ const PROGRESS: &[u8] = b"applied";
 const ROSTER: &[u8] = b"members";
 const LEDGER: &[u8] = b"ledger";
 const EPOCHS: &[u8] = b"epochs";
+const LOSSES: &[u8] = b"losses";
+const CONDENSED: &[u8] = b"condensed";
 const TABLE: &[u8] = b"table/";
+const MARKER: &[u8] = b"range/";
+const PIN: &[u8] = b"pin/";
+const ERASURE: &[u8] = b"erasure/";
+/// Leads the key of a run that a rejoin has received and not yet applied.
+pub const STAGED: u8 = b'x';
 /// Leads the key of a stray that awaits the operator.
 pub const SET_ASIDE: u8 = b's';
 /// Leads the key of a stray that a bootstrap has found and not yet settled.
@@ -77,69 +85,43 @@ pub struct Progress {
     pub tombstones: u64,
 }
 
-/// A record that knows whether it has changed since it was saved.
-#[derive(Debug, Clone, Default)]
-pub struct Stored<T> {
-    value: T,
-    changed: bool,
-}
-
-impl<T> Deref for Stored<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
-    }
-}
-
-impl<T: Serialize + DeserializeOwned> Stored<T> {
-    pub fn new(value: T) -> Self {
-        Self { value, changed: true }
-    }
-
-    pub fn edit(&mut self) -> &mut T {
-        self.changed = true;
-        &mut self.value
-    }
-
-    pub fn load(rows: &dyn Rows, key: &[u8]) -> Result<Self> {
-        let what = String::from_utf8_lossy(key);
-        let row =
-            rows.get(Space::Records, key)?.ok_or_else(|| Error::Corrupt(format!("no {what} record")))?;
-        Ok(Self { value: codec::decode(&what, &row)?, changed: false })
-    }
-
-    pub fn save(&mut self, batch: &mut Batch, key: &[u8]) {
-        if std::mem::take(&mut self.changed) {
-            batch.put(Space::Records, key.to_vec(), codec::encode(&self.value));
-        }
-    }
+/// What has been let go that a pin still on its way might need.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Losses {
+    /// The writes whose predecessors have been dropped or skipped.
+    pub thinned: Frontier,
+    /// The latest expiry of any cell that has been swept.
+    pub expired: u64,
 }
 
 /// The records that a snapshot carries.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Records {
     pub progress: Stored<Progress>,
     pub roster: Stored<Roster>,
     pub ledger: Stored<Ledger>,
     pub epochs: Stored<Epochs>,
+    pub losses: Stored<Losses>,
+    pub condensed: Stored<Condensed>,
     pub catalog: Catalog,
+    pub markers: Keyed<Dot, Marker>,
+    pub pins: Keyed<Dot, Pin>,
+    pub erasures: Keyed<(Label, Dot), Erasure>,
 }
 
 impl Records {
     pub fn load(rows: &dyn Rows) -> Result<Self> {
-        let mut catalog = Catalog::default();
-        rows.scan_prefix(Space::Records, TABLE, &mut |_, row| {
-            catalog.declare(codec::decode("table", row)?);
-            Ok(true)
-        })?;
-        catalog.take_unsaved().for_each(drop);
         Ok(Self {
             progress: Stored::load(rows, PROGRESS)?,
             roster: Stored::load(rows, ROSTER)?,
             ledger: Stored::load(rows, LEDGER)?,
             epochs: Stored::load(rows, EPOCHS)?,
-            catalog,
+            losses: Stored::load(rows, LOSSES)?,
+            condensed: Stored::load(rows, CONDENSED)?,
+            catalog: Keyed::load(rows, TABLE)?.into(),
+            markers: Keyed::load(rows, MARKER)?,
+            pins: Keyed::load(rows, PIN)?,
+            erasures: Keyed::load(rows, ERASURE)?,
         })
     }
 
@@ -148,35 +130,26 @@ impl Records {
         self.roster.save(batch, ROSTER);
         self.ledger.save(batch, LEDGER);
         self.epochs.save(batch, EPOCHS);
-        for table in self.catalog.take_unsaved() {
-            batch.put(Space::Records, [TABLE, &<[u8; 8]>::from(table.id)].concat(), codec::encode(table));
-        }
+        self.losses.save(batch, LOSSES);
+        self.condensed.save(batch, CONDENSED);
+        self.catalog.stored.save(batch, TABLE);
+        self.markers.save(batch, MARKER);
+        self.pins.save(batch, PIN);
+        self.erasures.save(batch, ERASURE);
     }
 
     /// Makes the next save replace whatever is stored.
     pub fn overwrite(&mut self, batch: &mut Batch) {
-        batch.clear(Space::Records, Span::prefix(TABLE, 0));
         self.progress.edit();
         self.roster.edit();
         self.ledger.edit();
         self.epochs.edit();
-    }
-
-    pub fn encode(&self) -> Vec<u8> {
-        let tables: Vec<_> = self.catalog.tables().collect();
-        codec::encode(&(&*self.progress, &*self.roster, &*self.ledger, &*self.epochs, tables))
-    }
-
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let (progress, roster, ledger, epochs, tables): (_, _, _, _, Vec<Table>) =
-            codec::decode("snapshot", bytes)?;
-        Ok(Self {
-            progress: Stored::new(progress),
-            roster: Stored::new(roster),
-            ledger: Stored::new(ledger),
-            epochs: Stored::new(epochs),
-            catalog: tables.into_iter().collect(),
-        })
+        self.losses.edit();
+        self.condensed.edit();
+        self.catalog.stored.overwrite(batch, TABLE);
+        self.markers.overwrite(batch, MARKER);
+        self.pins.overwrite(batch, PIN);
+        self.erasures.overwrite(batch, ERASURE);
     }
 
     /// Whether these events have all been applied.
@@ -184,7 +157,7 @@ impl Records {
         self.epochs.covers(&self.progress.applied, events)
     }
 
-    pub fn holds(&self, dot: crate::Dot) -> bool {
+    pub fn holds(&self, dot: Dot) -> bool {
         self.epochs.holds(&self.progress.applied, dot)
     }
 
@@ -201,7 +174,8 @@ pub fn check_format(rows: &dyn Rows) -> Result<bool> {
     match rows.get(Space::Records, FORMAT)?.map(|row| codec::decode("format", &row)).transpose()? {
         Some(UNFINISHED) => Err(Error::Corrupt("an unfinished backup or restore".into())),
         Some(found) if found > STORE_FORMAT => Err(Error::NewerFormat { found, supported: STORE_FORMAT }),
-        Some(_) => Ok(true),
+        Some(STORE_FORMAT) => Ok(true),
+        Some(found) => Err(Error::Corrupt(format!("format {found}, which no release has written"))),
         None => {
             for space in Space::ALL {
                 rows.scan_prefix(space, &[], &mut |_, _| Err(Error::NotADatabase))?;

@@ -14,6 +14,11 @@ rustler::atoms! {
     sponsored, stability, stability_point, stalled, state, status, storage, strays, swept, sync, tick, timeout,
     tombstones, too_far_ahead, too_large, too_old, trimmed, unconfirmed, undefined, unreachable, unservable,
     waiting_for, work,
+
+    absent, alter, await_writes, blocked_by, catch_up, clear_range, condensed, default, deleted, erase, erased, erasures,
+    expires_at, fits, lagging, no_such_snapshot, not_versioned, over_budget, pin, plan, r, range, read_at,
+    reclaimed_bytes, records, recovered, registers_only, retained_bytes, settings, since, snapshot, snapshot_exists,
+    snapshot_unavailable, snapshots, taken_by, unpin, unsafe_ = "unsafe", unverified, value, versions, w,
 }
 
 /// Counts the atoms that Sexton has made from peers' names in this VM.

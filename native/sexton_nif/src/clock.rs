@@ -1,11 +1,13 @@
 //! The system's clocks, and `sexton_hlc`.
 
 use rustix::time::{ClockId, clock_gettime};
-use rustler::{Resource, ResourceArc};
+use rustler::sys::{self, ErlNifEnv, ErlNifResourceFlags, ErlNifResourceType, ErlNifTerm, c_int};
+use rustler::{Decoder, Env, Error, NifResult, Term};
 use sexton_core::Now;
 use sexton_core::hlc::{Clock, Hlc};
+use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicPtr, Ordering::Relaxed};
 use std::time::Instant;
 
 static SHIFT_MILLIS: AtomicI64 = AtomicI64::new(0);
@@ -55,27 +57,71 @@ fn shift_clock(millis: i64) -> rustler::Atom {
     crate::atoms::ok()
 }
 
-struct Standalone(Clock);
+/// A clock in a resource. Rustler would find the resource's type in a hash table, at the cost of a whole tick.
+struct Standalone<'a>(&'a Clock);
 
-#[rustler::resource_impl]
-impl Resource for Standalone {}
+static STANDALONE: AtomicPtr<ErlNifResourceType> = AtomicPtr::new(null_mut());
 
-#[rustler::nif]
-fn hlc_new(seed: Hlc) -> ResourceArc<Standalone> {
-    ResourceArc::new(Standalone(Clock::new(seed)))
+const _: () = assert!(align_of::<Clock>() <= 8 && !std::mem::needs_drop::<Clock>());
+
+pub fn load(env: Env, _: Term) -> bool {
+    let (name, flags) = (c"sexton_hlc".as_ptr(), ErlNifResourceFlags::ERL_NIF_RT_CREATE);
+    // SAFETY: this is the library's load callback, the one place where a type may be opened.
+    let opened =
+        unsafe { sys::enif_open_resource_type(env.as_c_arg(), null(), name, None, flags, null_mut()) };
+    STANDALONE.store(opened.cast_mut(), Relaxed);
+    !opened.is_null()
+}
+
+impl<'a> Decoder<'a> for Standalone<'a> {
+    fn decode(term: Term<'a>) -> NifResult<Self> {
+        let (env, mut clock) = (term.get_env().as_c_arg(), null());
+        // SAFETY: only `hlc_new` makes resources of this type, and the term keeps its resource alive.
+        unsafe {
+            match sys::enif_get_resource(env, term.as_c_arg(), STANDALONE.load(Relaxed), &mut clock) {
+                0 => Err(Error::BadArg),
+                _ => Ok(Standalone(&*clock.cast())),
+            }
+        }
+    }
 }
 
 #[rustler::nif]
-fn hlc_now(clock: &Standalone) -> Hlc {
-    clock.0.now(wall_millis())
+fn hlc_new(env: Env, seed: Hlc) -> Term {
+    // SAFETY: the VM aligns a resource to 8 bytes, and the term takes over the only reference to it.
+    unsafe {
+        let clock = sys::enif_alloc_resource(STANDALONE.load(Relaxed), size_of::<Clock>());
+        clock.cast::<Clock>().write(Clock::new(seed));
+        let term = sys::enif_make_resource(env.as_c_arg(), clock);
+        sys::enif_release_resource(clock);
+        Term::new(env, term)
+    }
+}
+
+// By hand, since `rustler::nif` allocates a vector for the arguments.
+rustler::codegen_runtime::inventory::submit!(rustler::Nif {
+    name: c"hlc_now".as_ptr(),
+    arity: 1,
+    flags: 0,
+    raw_func: hlc_now
+});
+
+unsafe extern "C" fn hlc_now(raw: *mut ErlNifEnv, _arity: c_int, arguments: *const ErlNifTerm) -> ErlNifTerm {
+    // SAFETY: the VM passes this call's environment and its one argument. Nothing here can panic.
+    unsafe {
+        match Term::new(Env::new(&(), raw), *arguments).decode() {
+            Ok(Standalone(clock)) => sys::enif_make_uint64(raw, clock.now(wall_millis())),
+            Err(_) => sys::enif_make_badarg(raw),
+        }
+    }
 }
 
 #[rustler::nif]
-fn hlc_update(clock: &Standalone, peer: Hlc) -> Hlc {
+fn hlc_update(clock: Standalone, peer: Hlc) -> Hlc {
     clock.0.update(wall_millis(), peer)
 }
 
 #[rustler::nif]
-fn hlc_peek(clock: &Standalone) -> Hlc {
+fn hlc_peek(clock: Standalone) -> Hlc {
     clock.0.peek()
 }

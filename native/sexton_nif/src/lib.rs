@@ -1,5 +1,6 @@
 //! The boundary with the BEAM: terms in, terms out, and which scheduler does what.
 
+mod asking;
 mod atoms;
 mod bondy;
 mod clock;
@@ -14,4 +15,4 @@ mod replies;
 mod requests;
 mod terms;
 
-rustler::init!("sexton_nif");
+rustler::init!("sexton_nif", load = clock::load);

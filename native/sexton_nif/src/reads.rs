@@ -3,7 +3,7 @@
 use crate::database::Database;
 use crate::terms::{self, Stop, Table, binary};
 use crate::{atoms, clock};
-use rustler::{Binary, Encoder, Env, NifResult, Term};
+use rustler::{Atom, Binary, Encoder, Env, NifResult, Term};
 use sexton_core::crdt::Value;
 use sexton_core::hlc::Hlc;
 use sexton_core::{Error, Page, State};
@@ -18,7 +18,13 @@ fn found<'a>(env: Env<'a>, cell: Option<(Value, Hlc)>) -> sexton_core::Result<Te
     })
 }
 
-/// Answers from the row cache, or says `miss`.
+/// Whether the table's own `r` or `w` involves other members.
+#[rustler::nif]
+fn needs_quorum(db: &Database, table: Table, which: Atom) -> bool {
+    db.reader.needs_quorum(table.0, if atoms::r() == which { |table| table.r } else { |table| table.w })
+}
+
+/// Answers from the row cache, or says `miss`, or `quorum` if the table's own `r` is above one.
 #[rustler::nif]
 fn read_cached<'a>(
     env: Env<'a>,
@@ -31,7 +37,11 @@ fn read_cached<'a>(
         let light = |cell: Option<(Value, Hlc)>| {
             cell.as_ref().is_none_or(|(value, _)| terms::is_light(value)).then(|| found(env, cell))
         };
-        let hit = db.reader.read_cached(table.0, &terms::cell(realm, key)?, light)?;
+        let cell = terms::cell(realm, key)?;
+        if db.reader.needs_quorum(table.0, |table| table.r) {
+            return Ok(atoms::quorum().encode(env));
+        }
+        let hit = db.reader.read_cached(table.0, &cell, &clock::wall_millis, light)?;
         Ok(hit.flatten().transpose()?.unwrap_or_else(|| atoms::miss().encode(env)))
     };
     terms::finish(env, read())
@@ -39,7 +49,11 @@ fn read_cached<'a>(
 
 #[rustler::nif(schedule = "DirtyIo")]
 fn read<'a>(env: Env<'a>, db: &Database, table: Table, realm: Binary, key: Binary) -> NifResult<Term<'a>> {
-    let read = || Ok(db.reader.read(table.0, &terms::cell(realm, key)?, |cell| found(env, cell))??);
+    let read = || {
+        Ok(db
+            .reader
+            .read(table.0, &terms::cell(realm, key)?, &clock::wall_millis, |cell| found(env, cell))??)
+    };
     terms::finish(env, read())
 }
 
@@ -68,7 +82,7 @@ fn page<'a>(
             bytes: PAGE_BYTES,
         };
         let mut rows = Vec::new();
-        let next = db.reader.page(&page, |row| {
+        let next = db.reader.page(&page, &clock::wall_millis, |row| {
             rows.push(
                 (binary(env, &row.cell[prefix.len()..]), terms::value(env, &row.value)?, row.hlc).encode(env),
             );

@@ -1,11 +1,11 @@
 //! Keys, values, operations and errors, as terms.
 
-use crate::atoms;
+use crate::{atoms, replies};
 use rustler::types::tuple::get_tuple;
 use rustler::{Atom, BigInt, Binary, Decoder, Encoder, Env, NewBinary, NifResult, Term};
 use sexton_core::crdt::{Kind, Value};
-use sexton_core::event::{At, Edit, Op, VALUE_LIMIT, Write, Writes};
-use sexton_core::{CellKey, Error, Stall, TableId};
+use sexton_core::event::{At, Edit, Life, Op, VALUE_LIMIT, Write, Writes};
+use sexton_core::{CellKey, Error, Label, Stall, TableId};
 
 const BADARG: rustler::Error = rustler::Error::BadArg;
 
@@ -111,10 +111,32 @@ pub fn cell(realm: Binary, key: Binary) -> Result<Vec<u8>, Stop> {
     if realm.contains(&0) { Err(Stop::Malformed) } else { Ok(cell) }
 }
 
+/// The cell before which a range within a realm ends. `high` is a key, or an atom for the realm's end.
+pub fn range_end(realm: Binary, high: Term) -> Result<Vec<u8>, Stop> {
+    let realm_end = || cell(realm, realm.make_subbinary(0, 0)?).map(|_| [&realm[..], &[1]].concat());
+    if high.is_atom() { realm_end() } else { cell(realm, high.decode()?) }
+}
+
+/// A snapshot's name or an erasure's id, packed as a value is.
+pub fn label(term: Term) -> Result<Label, Stop> {
+    const LABEL_LIMIT: usize = 1 << 10;
+    let label = Packer { spent: 0, allowance: 2 * LABEL_LIMIT, life: Life::ForEver }.value(term);
+    label
+        .ok()
+        .filter(|label| label.len() <= LABEL_LIMIT + 1)
+        .ok_or(Error::TooLarge("name", LABEL_LIMIT).into())
+}
+
+/// A label as its caller gave it. One that is no term shows as its bytes.
+pub fn unpacked<'a>(env: Env<'a>, label: &[u8]) -> Term<'a> {
+    stored(env, label).unwrap_or_else(|_| binary(env, label))
+}
+
 /// Turns terms into writes, within an allowance of work counted in bytes.
 pub struct Packer {
     pub spent: usize,
     pub allowance: usize,
+    pub life: Life,
 }
 
 impl Packer {
@@ -153,17 +175,22 @@ impl Packer {
         let (Table(table), realm, key, op): (Table, Binary, Binary, Term) = term.decode()?;
         let cell = cell(realm, key)?;
         self.spend(cell.len())?;
-        let mut push = |op| Ok(writes.push(&Write { table, cell: &cell, op })?);
+        let life = self.life;
+        let mut push = |op| Ok(writes.push(&Write { table, cell: &cell, op, life })?);
         if atoms::clear() == op {
             return push(Op::Clear(At::Now));
         }
-        let (value, edits);
+        let (value, edits, end);
         match get_tuple(op)?[..] {
             [tag, ref time @ .., term] if atoms::set() == tag => {
                 value = self.value(term)?;
                 push(Op::Set(time.first().map_or(Ok(At::Now), |hlc| hlc.decode().map(At::Time))?, &value))
             }
             [tag, hlc] if atoms::clear() == tag => push(Op::Clear(At::Time(hlc.decode()?))),
+            [tag, high] if atoms::clear_range() == tag => {
+                end = range_end(realm, high)?;
+                push(Op::ClearRange(At::Now, &end))
+            }
             [tag, amount] if atoms::add() == tag => {
                 push(Op::Add(amount.decode().map_err(|_| Error::Overflow)?))
             }
@@ -185,7 +212,7 @@ impl Packer {
     }
 }
 
-fn stored<'a>(env: Env<'a>, bytes: &[u8]) -> sexton_core::Result<Term<'a>> {
+pub fn stored<'a>(env: Env<'a>, bytes: &[u8]) -> sexton_core::Result<Term<'a>> {
     match bytes {
         [] => Ok(atoms::undefined().encode(env)),
         [RAW, raw @ ..] => Ok(binary(env, raw)),
@@ -226,7 +253,8 @@ pub fn value<'a>(env: Env<'a>, value: &Value) -> sexton_core::Result<Term<'a>> {
 
 /// `{{TableId, Crdt}, Realm, Key, Op}`, with the operation as [`Packer`] takes it but its values decoded.
 pub fn write<'a>(env: Env<'a>, bytes: &[u8]) -> sexton_core::Result<Term<'a>> {
-    let Write { table, cell, op } = Write::decode(bytes)?;
+    let Write { table, cell, op, .. } = Write::decode(bytes)?;
+    let (realm, key) = CellKey::unfold(cell);
     let edit = |Edit { entry, value }: &Edit| {
         Ok(match value {
             None => (atoms::remove(), stored(env, entry)?).encode(env),
@@ -242,8 +270,12 @@ pub fn write<'a>(env: Env<'a>, bytes: &[u8]) -> sexton_core::Result<Term<'a>> {
         Op::Edit(edits) => {
             (atoms::edit(), edits.iter().map(edit).collect::<sexton_core::Result<Vec<_>>>()?).encode(env)
         }
+        Op::ClearRange(_, to) => {
+            let high = to.strip_prefix(&cell[..cell.len() - key.len()]);
+            let high = high.map_or_else(|| atoms::infinity().encode(env), |high| binary(env, high));
+            (atoms::clear_range(), binary(env, key), high).encode(env)
+        }
     };
-    let (realm, key) = CellKey::unfold(cell);
     Ok((Table(table), binary(env, realm), binary(env, key), op).encode(env))
 }
 
@@ -273,6 +305,17 @@ pub fn reason<'a>(env: Env<'a>, error: &Error) -> Term<'a> {
         Error::CrdtMismatch(kind) => return (atoms::crdt_mismatch(), kind_atom(env, *kind)).encode(env),
         Error::NoRemovalOp(kind) => return (atoms::no_removal_op(), kind_atom(env, *kind)).encode(env),
         Error::BadOp(kind) => return (atoms::bad_op(), kind_atom(env, *kind)).encode(env),
+        Error::RegistersOnly(what, kind) => {
+            return (atoms::registers_only(), own_atom(env, what), kind_atom(env, *kind)).encode(env);
+        }
+        Error::OverBudget(plan) => return (atoms::over_budget(), replies::plan(env, plan)).encode(env),
+        Error::SnapshotExists(name) => return (atoms::snapshot_exists(), unpacked(env, name)).encode(env),
+        Error::NoSuchSnapshot(name) => return (atoms::no_such_snapshot(), unpacked(env, name)).encode(env),
+        Error::WaitingFor(id, obstacles) => {
+            return (atoms::waiting_for(), unpacked(env, id), replies::obstacles(env, obstacles)).encode(env);
+        }
+        Error::NotVersioned => atoms::not_versioned(),
+        Error::SnapshotUnavailable => atoms::snapshot_unavailable(),
         Error::Stalled(why) => return stall(env, why),
         Error::NotADatabase => atoms::not_a_database(),
         Error::DirInUse => atoms::dir_in_use(),

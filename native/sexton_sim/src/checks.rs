@@ -41,6 +41,13 @@ impl Cluster {
         let applied = running.replica.applied();
         self.check_reads(node, &applied)?;
         self.check_nothing_lost(node, &applied)?;
+        if self.nodes[node]
+            .running
+            .as_ref()
+            .is_some_and(|running| running.replica.weights_add_up() != Ok(true))
+        {
+            return Err(Violation(format!("{} miscounts a table's bytes", address(node))));
+        }
         let witness = &mut self.nodes[node].witness;
         witness.promised.meet(&applied);
         (witness.served, witness.forgetful, witness.bootstrapped) = (applied, false, false);
@@ -50,8 +57,11 @@ impl Cluster {
     /// P1, and P2 on one member: whatever it has reclaimed, it reads as one that reclaims nothing.
     fn check_reads(&self, node: usize, applied: &Frontier) -> Outcome {
         for cell in self.oracle.cells.keys().filter(|(table, _)| !is_contested(*table)) {
-            let (expected, read) = (self.oracle.read(cell, applied), self.read(node, cell.0, &cell.1));
-            if read.as_ref() != Ok(&expected) {
+            let expected = self.oracle.read(cell, applied, self.clock(node).wall_millis);
+            let read = self.read(node, cell.0, &cell.1);
+            let may_be_swept =
+                || read == Ok(None) && self.oracle.read(cell, applied, self.expiry_reached()).is_none();
+            if read.as_ref() != Ok(&expected) && !may_be_swept() {
                 return Err(Violation(format!(
                     "P1: {} reads {cell:?} as {read:?}, not {expected:?}",
                     address(node)
@@ -59,6 +69,13 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+
+    /// The latest time by which anything may have been swept as expired. Among fixed members, every
+    /// clock must have shown it.
+    fn expiry_reached(&self) -> u64 {
+        let highest = self.nodes.iter().map(|node| node.highest_clock);
+        if self.is_steady { highest.min() } else { highest.max() }.unwrap_or(0)
     }
 
     /// P3, and P2 across a bootstrap: each write or delete that a disk held is still applied,
@@ -90,9 +107,13 @@ impl Cluster {
                 (None, _) => false,
                 (Some(old), Some(new)) if new.stamp >= old.stamp => false,
                 // A reclaimed delete leaves no time behind, so it can beat only what it was seen to beat.
-                (Some(Fact { value: None, .. }), new) => new.is_some_and(|new| {
-                    new.value.is_some() && (!self.anchorless || held.holds(new.event.dot))
-                }),
+                (Some(old), new)
+                    if old.value.is_none() || old.expires.is_some_and(|at| at <= self.expiry_reached()) =>
+                {
+                    new.is_some_and(|new| {
+                        new.value.is_some() && (!self.anchorless || held.holds(new.event.dot))
+                    })
+                }
                 (Some(_), _) => true,
             };
         }
@@ -115,11 +136,11 @@ impl Cluster {
 
     fn stray_cells(&self, node: usize) -> BTreeSet<Cell> {
         let strays = self.nodes[node].running.iter().flat_map(|running| running.replica.all_strays());
-        strays
-            .filter_map(|stray| {
-                stray.write.iter().flatten().next().map(|write| (write.table, write.cell.to_vec()))
-            })
-            .collect()
+        let ranges: Vec<_> =
+            strays.filter_map(|stray| Some(stray.write.iter().next()?.ok()?.range())).collect();
+        let is_stray =
+            |(table, cell): &&Cell| ranges.iter().any(|range| range.table == *table && range.holds(cell));
+        self.oracle.cells.keys().filter(is_stray).cloned().collect()
     }
 
     /// Members that the faults have left whole must not be split, or made to bootstrap.

@@ -3,13 +3,15 @@
 use crate::Options;
 use crate::checks::Witness;
 use crate::disk::Disk;
+use crate::expectations::Expectation;
 use crate::network::{Network, Parcel};
 use crate::oracle::{Oracle, Reading, sorted};
 use fastrand::Rng;
+use sexton_core::event::{Action, Run};
 use sexton_core::storage::Memory;
 use sexton_core::{
-    Config, Effect, Error, Input, Notice, Now, Probe, Reader, Replica, Reply, Request, Sizes, State, Status,
-    TableId, Ticket, Timer, frame,
+    Config, Dot, Effect, Error, Input, Notice, Now, Probe, Quorum, Reader, Replica, Reply, Request, Sizes,
+    State, Status, TableId, Ticket, Timer, frame,
 };
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,6 +39,8 @@ pub struct Node {
     pub disk: Arc<Disk>,
     pub running: Option<Running>,
     pub clock_skew: i64,
+    /// The latest time that it has been told.
+    pub highest_clock: u64,
     /// The power fails just after it next sends events, and those frames linger in the network.
     pub ambushed: bool,
     pub witness: Witness,
@@ -57,12 +61,25 @@ pub struct Cluster {
     pub copies: u32,
     /// Whether the first node may have been removed or lost, so that the group may truly have split.
     pub anchorless: bool,
+    /// Whether the members and their disks stay the same.
+    pub is_steady: bool,
+    /// Writes, with the quorums that they were promised.
+    pub(crate) acknowledged: Vec<(Dot, Quorum)>,
+    pub(crate) expectations: Vec<(usize, Ticket, Expectation)>,
     tickets: Ticket,
     replies: BTreeMap<Ticket, sexton_core::Result<Reply>>,
 }
 
 pub fn address(node: usize) -> String {
     char::from(b'a' + node as u8).into()
+}
+
+fn purged_in(run: &Run) -> Vec<Dot> {
+    let purged = run.events().unwrap_or_default().into_iter().flat_map(|event| match event.action {
+        Action::Purged { erasures, .. } => erasures,
+        _ => Vec::new(),
+    });
+    purged.map(|(_, erasure)| erasure).collect()
 }
 
 impl Cluster {
@@ -83,6 +100,7 @@ impl Cluster {
             disk: Arc::default(),
             running: None,
             clock_skew: 0,
+            highest_clock: 0,
             ambushed: false,
             witness: Witness::default(),
             notices: Vec::new(),
@@ -98,6 +116,9 @@ impl Cluster {
             periods: None,
             copies: 0,
             anchorless: false,
+            is_steady: false,
+            acknowledged: Vec::new(),
+            expectations: Vec::new(),
             tickets: 0,
             replies: BTreeMap::new(),
         }
@@ -166,6 +187,7 @@ impl Cluster {
 
     pub fn turn(&mut self, node: usize, inputs: Vec<Input>) -> Outcome {
         let now = self.clock(node);
+        self.nodes[node].highest_clock = self.nodes[node].highest_clock.max(now.wall_millis);
         let Some(running) = &mut self.nodes[node].running else { return Ok(()) };
         let turn = running.replica.turn(now, inputs);
         let turn = match turn {
@@ -186,6 +208,7 @@ impl Cluster {
         let posted = self.network.parcels.len();
         turn.effects.into_iter().try_for_each(|effect| self.carry_out(node, effect))?;
         self.check(node)?;
+        self.check_answers()?;
         let sent = &mut self.network.parcels[posted..];
         if self.nodes[node].ambushed && sent.iter().any(|parcel| frame::carries_events(&parcel.frame)) {
             sent.iter_mut().for_each(|parcel| parcel.due += self.random.u64(..8000));
@@ -212,6 +235,7 @@ impl Cluster {
             Effect::Probe(Probe::Wrote(run)) => {
                 self.log(|| format!("{} writes {:?}", address(node), run.events().unwrap_or_default()));
                 self.oracle.record(&run)?;
+                purged_in(&run).into_iter().try_for_each(|erasure| self.check_purged(node, erasure))?;
             }
             Effect::Probe(Probe::Reached(branch)) => {
                 self.note(node, branch);
@@ -221,6 +245,10 @@ impl Cluster {
                 match &notice {
                     Notice::Swept(swept) if swept.rewritten > 0 => self.note(node, "rewrote a tombstone"),
                     Notice::Swept(swept) if swept.discarded > 0 => self.note(node, "discarded tombstones"),
+                    Notice::Swept(swept) if swept.versions > 0 => self.note(node, "dropped old versions"),
+                    Notice::Condensed(_) => self.note(node, "condensed history"),
+                    Notice::Recovered { .. } => self.note(node, "rejoined from condensed history"),
+                    Notice::Erased => self.note(node, "finished an erasure"),
                     Notice::Retired(_) => self.note(node, "reaped epochs"),
                     Notice::BootstrapBegan => self.note(node, "began a bootstrap"),
                     Notice::Bootstrapped(joined) => {
@@ -316,6 +344,7 @@ impl Cluster {
         fn own(found: Option<(sexton_core::crdt::Value, u64)>) -> Reading {
             found.map(|(value, hlc)| (sorted(value.into_owned()), hlc))
         }
-        reader.read_cached(table, cell, own)?.map_or_else(|| reader.read(table, cell, own), Ok)
+        let now = &|| self.clock(node).wall_millis;
+        reader.read_cached(table, cell, now, own)?.map_or_else(|| reader.read(table, cell, now, own), Ok)
     }
 }

@@ -3,12 +3,17 @@ use sexton_core::{Error, Result};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+/// Follows the serial number in each value, so that a search of the disk can tell it.
+pub const SECRET: &[u8] = b"\xfe\xed\xfa\xce";
+
 /// Storage that forgets, in a power cut, what was not synced.
 #[derive(Default)]
 pub struct Disk {
     rows: Memory,
     /// The rows as last synced, if anything has been written since.
     synced: Mutex<Option<Memory>>,
+    /// Every row with a value in it that has been written, until a purge finds it deleted.
+    files: Mutex<Vec<(Space, Vec<u8>, Vec<u8>)>>,
     pub written: AtomicBool,
     /// The next write reaches the disk unsynced, and reports an error.
     pub failing: AtomicBool,
@@ -24,7 +29,20 @@ impl Disk {
     }
 
     pub fn after_power_cut(&self) -> Self {
-        Self::holding(self.synced.lock().unwrap().take().unwrap_or_else(|| self.copy()))
+        let files = Mutex::new(self.files.lock().unwrap().clone());
+        Self { files, ..Self::holding(self.synced.lock().unwrap().take().unwrap_or_else(|| self.copy())) }
+    }
+
+    /// Where the bytes are, in a row or in what is left of a deleted one.
+    pub fn find(&self, bytes: &[u8]) -> Option<Space> {
+        let in_rows = |&space: &Space| {
+            let rows = self.rows.page(space, &[], &[0xff; 2], usize::MAX).unwrap_or_default().0;
+            rows.iter().any(|(_, row)| holds(row, bytes))
+        };
+        let in_files = || {
+            self.files.lock().unwrap().iter().find(|(.., row)| holds(row, bytes)).map(|&(space, ..)| space)
+        };
+        Space::ALL.into_iter().find(in_rows).or_else(in_files)
     }
 
     pub fn count(&self, space: Space) -> u64 {
@@ -35,6 +53,10 @@ impl Disk {
         });
         counted.map_or(u64::MAX, |()| count)
     }
+}
+
+fn holds(row: &[u8], bytes: &[u8]) -> bool {
+    row.windows(bytes.len()).any(|window| window == bytes)
 }
 
 impl Rows for Disk {
@@ -53,6 +75,15 @@ impl Storage for Disk {
         *synced = (failing || !sync).then(|| synced.take().unwrap_or_else(|| self.copy()));
         self.written.store(true, Relaxed);
         self.rows.write(batch, sync)?;
+        for space in Space::ALL {
+            let rows =
+                batch.changes(space).rows.iter().filter_map(|(key, row)| Some((space, key, row.as_ref()?)));
+            let rows = rows.filter(|(.., row)| holds(row, SECRET));
+            self.files
+                .lock()
+                .unwrap()
+                .extend(rows.map(|(space, key, row)| (space, key.clone(), row.clone())));
+        }
         if failing { Err(Error::Storage("injected".into())) } else { Ok(()) }
     }
 
@@ -61,6 +92,11 @@ impl Storage for Disk {
     }
 
     fn purge(&self, spans: Vec<(Space, Span)>) -> Purge {
+        self.files.lock().unwrap().retain(|(space, key, row)| {
+            let is_purged =
+                spans.iter().any(|(purged, span)| purged == space && (&span.from..&span.to).contains(&key));
+            !is_purged || self.rows.get(*space, key).is_ok_and(|live| live.as_ref() == Some(row))
+        });
         self.rows.purge(spans)
     }
 

@@ -120,8 +120,10 @@ impl Plan {
             node.config.buffered = random.u32(..3) == 0;
             node.config.sizes.frame_bytes = [300, 1 << 16][random.usize(..2)];
             node.config.sizes.sweep_rows = [1, 100][random.usize(..2)];
+            workload.features.shrink(&mut node.config.sizes);
         }
         let (steps, pace) = (random.usize(40..160), [10, 100, 200][random.usize(..3)]);
+        cluster.is_steady = self.temper == Temper::Steady;
         (0..self.founders).try_for_each(|node| cluster.start(node))?;
         for _ in 0..steps {
             let mut pick = cluster.random.u32(..self.weights.iter().sum::<u32>());

@@ -4,13 +4,15 @@
 use crate::cluster::{Cluster, address};
 use crate::{Outcome, Violation};
 use sexton_core::storage::{Memory, Space};
-use sexton_core::{Merge, Request, Stall, State, Status, copy};
+use sexton_core::{Merge, Obstacle, Request, Stall, State, Status, copy};
 use std::sync::atomic::Ordering::Relaxed;
 
 const LOOK_MILLIS: u64 = 1_000;
 /// Longer than any of the replica's own timeouts.
 const PATIENCE_MILLIS: u64 = 20_000;
 const DEADLINE_MILLIS: u64 = 200_000;
+const GARBAGE: [Space; 5] =
+    [Space::Tombstones, Space::History, Space::Versions, Space::Expiries, Space::Condensed];
 
 pub fn heal(cluster: &mut Cluster) -> Outcome {
     cluster.log(|| "the faults end".into());
@@ -21,6 +23,13 @@ pub fn heal(cluster: &mut Cluster) -> Outcome {
         cluster.nodes[node].disk.failing.store(false, Relaxed);
         if cluster.state(node) == State::Closed {
             cluster.start(node)?;
+        }
+    }
+    // An expired cell waits for the slowest clock, so all are put on to the latest time that any has shown.
+    if cluster.oracle.cells.values().flatten().any(|fact| fact.expires.is_some()) {
+        let latest = cluster.nodes.iter().map(|node| node.highest_clock).max().unwrap_or(0) + 4000;
+        for node in 0..cluster.nodes.len() {
+            cluster.nodes[node].clock_skew += latest as i64 - cluster.clock(node).wall_millis as i64;
         }
     }
     let began = cluster.now;
@@ -50,11 +59,13 @@ fn unsettled(cluster: &Cluster, statuses: &[Status]) -> Option<String> {
             Status { state, .. } if *state != State::Ready => "is not serving",
             Status { stability: Err(stall), .. } if *stall != Stall::Idle => "is stalled",
             Status { members, .. } if members.len() != statuses.len() => "lists the wrong members",
+            Status { snapshots, .. } if !snapshots.is_empty() => "has a snapshot",
+            Status { erasures, .. } if !erasures.is_empty() => "has not finished an erasure",
             Status { tombstones: 1.., .. } => "has tombstones",
             Status { history: 1.., .. } => "has history",
             Status { held_by, .. } if !held_by.is_empty() => "names a holder",
             _ if shared(node) != shared(0) => "differs from the first node",
-            _ if rows(Space::Tombstones) + rows(Space::History) > 0 => "has garbage that it does not count",
+            _ if GARBAGE.into_iter().any(|space| rows(space) > 0) => "has garbage that it does not count",
             _ if rows(Space::Cells) != cluster.nodes[0].disk.count(Space::Cells) => {
                 "has other rows than the first node"
             }
@@ -65,6 +76,17 @@ fn unsettled(cluster: &Cluster, statuses: &[Status]) -> Option<String> {
 }
 
 fn operate(cluster: &mut Cluster, statuses: &[Status], impatient: bool) -> Outcome {
+    for (node, status) in statuses.iter().enumerate() {
+        for snapshot in &status.snapshots {
+            cluster.submit(node, Request::Unpin(snapshot.name.clone()))?;
+        }
+        let mut obstacles = status.erasures.iter().flat_map(|erasure| &erasure.waiting_for);
+        if obstacles.any(|obstacle| matches!(obstacle, Obstacle::Strays(_))) {
+            cluster.note(node, "operator: discard strays");
+            let strays = cluster.nodes[node].running.iter().flat_map(|running| running.replica.all_strays());
+            cluster.submit(node, Request::DiscardStrays(strays.map(|stray| stray.id).collect()))?;
+        }
+    }
     let Some(leader) = statuses.iter().position(|status| status.state == State::Ready) else {
         return if impatient && cluster.anchorless { refound(cluster) } else { Ok(()) };
     };

@@ -4,7 +4,9 @@
 mod checks;
 mod cluster;
 mod disk;
+mod expectations;
 mod faults;
+mod features;
 mod healing;
 mod network;
 mod oracle;
@@ -24,6 +26,8 @@ pub struct Options {
     pub without: Option<Rule>,
     pub only: Option<Kind>,
     pub temper: Option<Temper>,
+    /// Leaves out everything but plain writes.
+    pub plain: bool,
     pub trace: bool,
 }
 
@@ -39,7 +43,8 @@ pub fn run(seed: u64, options: Options) -> Report {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut plan = faults::Plan::new(&mut random, options);
     let mut cluster = Cluster::new(random.u64(..), plan.founders, plan.spares, options);
-    let mut workload = workload::Workload::new(&mut random, options.only);
+    let mut workload =
+        workload::Workload::new(&mut random, options.only, features::Features::new(seed, options.plain));
     let outcome = plan.play(&mut cluster, &mut workload).and_then(|()| healing::heal(&mut cluster));
     Report { outcome, counts: cluster.counts, trace: cluster.trace.unwrap_or_default() }
 }

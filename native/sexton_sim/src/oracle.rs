@@ -1,11 +1,12 @@
 //! What each cell must read as, worked out from every event ever written. It keeps them all, and
 //! shares nothing with the CRDTs but the event format.
 
+use crate::workload::{CELLS, is_contested};
 use crate::{Outcome, Violation};
 use sexton_core::crdt::{Kind, Value};
 use sexton_core::event::{Action, At, Op, Run};
 use sexton_core::hlc::Hlc;
-use sexton_core::{Dot, Frontier, Stamp, TableId};
+use sexton_core::{Dot, Frontier, Label, Stamp, TableId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -22,6 +23,8 @@ pub struct Fact {
     /// `None` for a removal.
     pub value: Option<Vec<u8>>,
     pub number: i128,
+    pub expires: Option<u64>,
+    is_range: bool,
 }
 
 impl Fact {
@@ -29,6 +32,10 @@ impl Fact {
     pub fn repeats(&self, other: &Fact) -> bool {
         self.event != other.event
             && (&self.entry, &self.value, self.number) == (&other.entry, &other.value, other.number)
+    }
+
+    fn is_beaten_by(&self, kind: Kind, range: &Fact) -> bool {
+        if kind == Kind::LwwRegister { self.stamp < range.stamp } else { !self.saw(range) }
     }
 
     fn saw(&self, other: &Fact) -> bool {
@@ -42,6 +49,11 @@ pub struct Oracle {
     /// By each run's last event: its first event, and its causal past.
     runs: BTreeMap<Dot, (u64, Rc<Frontier>)>,
     pub cells: BTreeMap<Cell, Vec<Fact>>,
+    /// What each snapshot covers, and its time.
+    pub pins: BTreeMap<Label, (Frontier, u64)>,
+    /// The range deletes of each erasure.
+    erasures: BTreeMap<Dot, Vec<Dot>>,
+    pub last_write: Option<Dot>,
 }
 
 impl Oracle {
@@ -61,10 +73,27 @@ impl Oracle {
         let past = Rc::new(past);
         self.runs.insert(header.last(), (header.first, past.clone()));
         for event in run.events().map_err(|error| Violation(error.to_string()))? {
-            let Action::Write(write) = event.action else { continue };
+            let dot = event.stamp.dot;
+            let write = match event.action {
+                Action::Write(write) => write,
+                Action::Pin { name, wall_millis, .. } => {
+                    self.pins.insert(name, (past.dots().chain([dot]).collect(), wall_millis));
+                    continue;
+                }
+                Action::Erase { ranges, .. } => {
+                    let deletes =
+                        (1..=ranges.len() as u64).map(|back| Dot { number: dot.number - back, ..dot });
+                    self.erasures.insert(dot, deletes.collect());
+                    continue;
+                }
+                _ => continue,
+            };
+            self.last_write = Some(dot);
             let stamp = match write.op {
                 Op::Set(At::Time(hlc), _) | Op::Clear(At::Time(hlc)) => Stamp { hlc, dot: event.stamp.dot },
-                Op::Set(At::Stamp(stamp), _) | Op::Clear(At::Stamp(stamp)) => stamp,
+                Op::Set(At::Stamp(stamp), _)
+                | Op::Clear(At::Stamp(stamp))
+                | Op::ClearRange(At::Stamp(stamp), _) => stamp,
                 _ => event.stamp,
             };
             let fact = |entry: &[u8], value: Option<&[u8]>, number: i64| Fact {
@@ -74,6 +103,8 @@ impl Oracle {
                 entry: entry.to_vec(),
                 value: value.map(<[u8]>::to_vec),
                 number: number.into(),
+                expires: write.life.expires(),
+                is_range: matches!(write.op, Op::ClearRange(..)),
             };
             let facts = self.cells.entry((write.table, write.cell.to_vec())).or_default();
             match &write.op {
@@ -81,6 +112,11 @@ impl Oracle {
                 Op::Clear(_) => facts.push(fact(&[], None, 0)),
                 Op::Add(number) | Op::Offer(number) => facts.push(fact(&[], Some(&[]), *number)),
                 Op::Edit(edits) => facts.extend(edits.iter().map(|edit| fact(&edit.entry, edit.value, 0))),
+                Op::ClearRange(..) => {
+                    for cell in CELLS.into_iter().filter(|cell| write.range().holds(cell)) {
+                        self.cells.entry((write.table, cell.to_vec())).or_default().push(fact(&[], None, 0));
+                    }
+                }
             }
         }
         Ok(())
@@ -97,14 +133,38 @@ impl Oracle {
 
     /// The writes that still count, in a cell of any other type.
     pub fn survivors<'a>(&'a self, cell: &Cell, applied: &'a Frontier) -> Vec<&'a Fact> {
-        let facts: Vec<&Fact> = self.known(cell, applied).collect();
+        let (ranges, mut facts): (Vec<&Fact>, Vec<&Fact>) =
+            self.known(cell, applied).partition(|fact| fact.is_range);
+        facts.retain(|fact| !ranges.iter().any(|range| fact.is_beaten_by(cell.0.kind(), range)));
         facts.iter().copied().filter(|fact| survives(cell.0.kind(), fact, &facts)).collect()
     }
 
-    pub fn read(&self, cell: &Cell, applied: &Frontier) -> Reading {
+    /// The start of each value that an erasure beat, and that nothing else has written.
+    pub fn erased_values(&self, erasure: Dot, applied: &Frontier) -> BTreeSet<Vec<u8>> {
+        let (mut beaten, mut spared) = (BTreeSet::new(), BTreeSet::new());
+        for ((table, _), facts) in self.cells.iter().filter(|((table, _), _)| !is_contested(*table)) {
+            let ranges = || facts.iter().filter(|fact| self.erasures[&erasure].contains(&fact.event.dot));
+            for fact in facts {
+                let is_beaten = ranges().any(|range| fact.is_beaten_by(table.kind(), range));
+                let value = fact.value.as_ref().and_then(|value| value.get(..8)).map(<[u8]>::to_vec);
+                match is_beaten {
+                    true if applied.holds(fact.event.dot) || table.kind() == Kind::LwwRegister => {
+                        beaten.extend(value)
+                    }
+                    true => {}
+                    false => spared.extend(value),
+                }
+            }
+        }
+        &beaten - &spared
+    }
+
+    pub fn read(&self, cell: &Cell, applied: &Frontier, wall_millis: u64) -> Reading {
         let kind = cell.0.kind();
         if kind == Kind::LwwRegister {
-            let winner = self.winner(cell, applied)?;
+            let winner = self
+                .winner(cell, applied)
+                .filter(|winner| winner.expires.is_none_or(|at| wall_millis < at))?;
             return Some((Value::Bytes(winner.value.clone()?.into()), winner.stamp.hlc));
         }
         let survivors = self.survivors(cell, applied);

@@ -1,13 +1,16 @@
 //! What callers do: writes of every type to a few cells, so that they collide.
 
 use crate::cluster::{Cluster, address};
+use crate::disk::SECRET;
+use crate::expectations::Expectation;
+use crate::features::Features;
 use crate::{Outcome, Violation};
 use fastrand::Rng;
 use sexton_core::crdt::Kind;
 use sexton_core::event::{At, Edit, Op, Write, Writes};
 use sexton_core::{Error, Quorum, Reply, Request, TableId, hlc};
 
-const CELLS: [&[u8]; 3] = [b"r\0k", b"r\0k\0", b"s\0"];
+pub const CELLS: [&[u8]; 3] = [b"r\0k", b"r\0k\0", b"s\0"];
 /// The last is too long to be part of a key.
 const ENTRIES: [&[u8]; 3] = [b"x", b"x\0", &[7; 130]];
 /// A name that members declare with different types.
@@ -21,8 +24,8 @@ pub fn is_contested(table: TableId) -> bool {
 
 pub fn one_write(table: TableId, cell: &[u8], op: Op) -> Request {
     let mut writes = Writes::default();
-    writes.push(&Write { table, cell, op }).expect("the operation fits the table");
-    Request::Write { writes, quorum: Quorum::Count(1), timeout: 0 }
+    writes.push(&Write::new(table, cell, op)).expect("the operation fits the table");
+    Request::Write { writes, quorum: None, timeout: 0 }
 }
 
 pub struct Workload {
@@ -30,10 +33,11 @@ pub struct Workload {
     cells: usize,
     contests: bool,
     serial: u32,
+    pub features: Features,
 }
 
 impl Workload {
-    pub fn new(random: &mut Rng, only: Option<Kind>) -> Self {
+    pub fn new(random: &mut Rng, only: Option<Kind>, features: Features) -> Self {
         let kinds = only.map_or_else(
             || vec![Kind::LwwRegister, Kind::ALL[random.usize(..Kind::ALL.len())]],
             |kind| vec![kind],
@@ -43,6 +47,7 @@ impl Workload {
             cells: random.usize(1..=CELLS.len()),
             contests: random.u32(..8) == 0 && only.is_none(),
             serial: 0,
+            features,
         }
     }
 
@@ -53,25 +58,47 @@ impl Workload {
         if self.contests && random.u32(..4) == 0 {
             (name, kind) = (CONTESTED.into(), Kind::ALL[node * 3 % Kind::ALL.len()]);
         }
-        let Some(Ok(Reply::Table(table))) = cluster.ask(node, Request::Declare { name, kind })? else {
+        let settings = self.features.settings(kind);
+        let Some(Ok(Reply::Table(table))) = cluster.ask(node, Request::Declare { name, kind, settings })?
+        else {
             return Ok(());
         };
+        self.features.act(cluster, node, table)?;
         let (wall, random) = (cluster.clock(node).wall_millis, &mut cluster.random);
         let (mut writes, mut last) = (Writes::default(), None);
         for _ in 0..if random.u32(..6) == 0 { 3 } else { 1 } {
             self.serial += 1;
             let padding = if random.u32(..12) == 0 { 600 } else { 0 };
-            let value = [&self.serial.to_be_bytes()[..], &vec![0; padding]].concat();
+            let value = [&self.serial.to_be_bytes()[..], SECRET, &vec![0; padding]].concat();
             let cell = CELLS[random.usize(..self.cells)];
-            let write = Write { table, cell, op: operation(kind, &value, wall, random) };
+            let write = Write {
+                table,
+                cell,
+                op: operation(kind, &value, wall, random),
+                life: self.features.life(kind),
+            };
             writes.push(&write).map_err(|error| Violation(format!("a valid write was refused: {error}")))?;
             last = Some((cell, write.op == Op::Clear(At::Now), write.op == Op::Set(At::Now, &value)));
         }
         let quorum = if random.u32(..10) == 0 { Quorum::Majority } else { Quorum::Count(1) };
-        let reply = cluster.ask(node, Request::Write { writes, quorum, timeout: 500 })?;
+        let quorum = self.features.quorum().unwrap_or(quorum);
+        cluster.oracle.last_write = None;
+        let ticket = cluster.submit(node, Request::Write { writes, quorum: Some(quorum), timeout: 500 })?;
+        let reply = cluster.take_reply(ticket);
+        match (&reply, cluster.oracle.last_write) {
+            (None, Some(event)) => cluster.expect(node, ticket, Expectation::Written(event, quorum))?,
+            (Some(Ok(_)), Some(event)) if !cluster.nodes[node].config.buffered => {
+                cluster.acknowledged.push((event, quorum))
+            }
+            _ => {}
+        }
         match (reply, last) {
             (Some(Ok(_)), Some((cell, cleared, set))) => {
                 self.check_acknowledged(cluster, node, (table, cell), cleared, set)
+            }
+            (Some(Err(Error::OverBudget(_))), _) => {
+                cluster.note(node, "refused a put over the budget");
+                Ok(())
             }
             (Some(Err(Error::TooOld)), _) => {
                 cluster.note(node, "refused a timestamp below the floor");

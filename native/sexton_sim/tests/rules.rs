@@ -30,7 +30,11 @@ impl Play {
         let mut play = Self(Cluster::new(1, founders, 0, Options::default()));
         adjust(&mut play.0);
         (0..founders).for_each(|node| play.0.start(node).unwrap());
-        play.call(A, Request::Declare { name: "t".into(), kind: Kind::LwwRegister }).unwrap();
+        play.call(
+            A,
+            Request::Declare { name: "t".into(), kind: Kind::LwwRegister, settings: Default::default() },
+        )
+        .unwrap();
         if founders > 1 {
             play.sync(A);
         }
@@ -184,7 +188,7 @@ fn a_tombstone_exactly_at_the_point_is_kept() {
         panic!()
     };
     assert_eq!(play.point(A).ok(), at.deleted_at);
-    assert_eq!(play.reclaim(A), Swept { scanned: 2, discarded: 1, rewritten: 0, skipped: 1 });
+    assert_eq!(play.reclaim(A), Swept { scanned: 2, discarded: 1, rewritten: 0, skipped: 1, versions: 0 });
 }
 
 #[test]
@@ -199,7 +203,7 @@ fn a_tombstone_stays_while_an_operation_for_its_key_is_pending() {
     let put = play.intercept(B, A, |play| play.put(B, "k", "v"));
     play.0.network.cut.extend([(A, B), (A, C)]);
     play.deliver(&put);
-    assert_eq!(play.reclaim(A), Swept { scanned: 2, discarded: 1, rewritten: 0, skipped: 1 });
+    assert_eq!(play.reclaim(A), Swept { scanned: 2, discarded: 1, rewritten: 0, skipped: 1, versions: 0 });
     play.deliver(&cause);
     assert_eq!((play.read(A, "k").unwrap().0.as_str(), play.tombstones(A)), ("v", 0));
 }
@@ -225,7 +229,11 @@ fn an_empty_report_leaves_the_earlier_one_standing() {
     let empty = cluster.network.parcels.clone();
     cluster.start(A).unwrap();
     let mut play = Play(cluster);
-    play.call(A, Request::Declare { name: "t".into(), kind: Kind::LwwRegister }).unwrap();
+    play.call(
+        A,
+        Request::Declare { name: "t".into(), kind: Kind::LwwRegister, settings: Default::default() },
+    )
+    .unwrap();
     play.delete(A, "k");
     play.sync(A);
     play.0.crash(B, false);
@@ -341,7 +349,11 @@ fn a_newer_store_is_refused_by_name() {
 fn a_write_made_while_a_join_is_being_asked_refuses_it() {
     let mut play =
         Play::with(2, |cluster| cluster.nodes.iter_mut().for_each(|node| node.config.founders.clear()));
-    play.call(B, Request::Declare { name: "t".into(), kind: Kind::LwwRegister }).unwrap();
+    play.call(
+        B,
+        Request::Declare { name: "t".into(), kind: Kind::LwwRegister, settings: Default::default() },
+    )
+    .unwrap();
     let join =
         play.0.submit(B, Request::Join { address: address(A), merge: sexton_core::Merge::Refuse }).unwrap();
     play.put(B, "k", "v");

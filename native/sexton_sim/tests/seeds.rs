@@ -35,6 +35,15 @@ fn the_promises_hold_and_the_rare_branches_are_reached() {
         "strays issued again",
         "strays set aside",
         "the sponsor lost the attempt",
+        "a rejoin took several commits",
+        "dropped old versions",
+        "erased values checked",
+        "forwarded a read at a snapshot",
+        "quorum reads checked",
+        "range deletes",
+        "refused a put over the budget",
+        "rejoined from condensed history",
+        "snapshot reads checked",
     ] {
         assert!(counts.get(branch).is_some_and(|&count| count > 0), "never reached: {branch}");
     }
@@ -42,8 +51,9 @@ fn the_promises_hold_and_the_rare_branches_are_reached() {
 
 #[test]
 fn seeds_that_once_failed_pass() {
-    pass(REGRESSIONS.iter().copied(), Options::default());
-    pass([261], Options { temper: Some(Temper::Churning), ..Options::default() });
+    let plain = Options { plain: true, ..Options::default() };
+    pass(REGRESSIONS.iter().copied(), plain);
+    pass([261], Options { temper: Some(Temper::Churning), ..plain });
 }
 
 #[test]
@@ -56,8 +66,10 @@ fn a_seed_replays_exactly() {
 #[test]
 fn every_type_reads_as_the_model() {
     for kind in Kind::ALL {
-        let counts =
-            pass(0..100, Options { only: Some(kind), temper: Some(Temper::Steady), ..Options::default() });
+        let counts = pass(
+            0..100,
+            Options { only: Some(kind), temper: Some(Temper::Steady), plain: true, ..Options::default() },
+        );
         let has_tombstones = !matches!(
             kind,
             Kind::MaxRegister
@@ -74,7 +86,7 @@ fn every_type_reads_as_the_model() {
 
 /// Finds a seed that breaks a promise without the rule, and keeps them all with it.
 fn is_needed(rule: Rule, temper: Temper) {
-    let with = Options { temper: Some(temper), ..Options::default() };
+    let with = Options { temper: Some(temper), plain: true, ..Options::default() };
     let without = Options { without: Some(rule), ..with };
     let seed = (0..20_000).find(|&seed| run(seed, without).outcome.is_err()).expect("no seed needs the rule");
     println!("without {rule:?}: {}", describe_failure(seed, without, 0));

@@ -3,7 +3,7 @@
 //! An entry's row lists the writes to it that no later operation has seen. A flag or a register is a
 //! cell with one nameless entry.
 
-use super::{Cause, Crdt, Issue, Kind, Licence, Trace, Value, Verdict};
+use super::{Cause, Crdt, Issue, Kind, Licence, Trace, Value, Verdict, WallClock};
 use crate::cells::{Cells, Removal, Tombstone};
 use crate::event::{At, Edit, Op};
 use crate::hlc::Hlc;
@@ -67,8 +67,8 @@ impl Entries {
         }
         let mut edits = Vec::new();
         cells.scan_prefix(Space::Cells, key, &mut |key, row| {
-            let row = decode(row)?;
-            if !row.siblings.is_empty() {
+            let (hidden, row) = (cells.shades.hide(key, row)?, decode(row)?);
+            if !hidden && !row.siblings.is_empty() {
                 let entry = RowKey::parse(key)?.inline_entry().unwrap_or(row.long_entry);
                 edits.push(Edit { entry: entry.to_vec().into(), value: None });
             }
@@ -88,7 +88,7 @@ impl Entries {
     }
 
     fn edit(&self, cells: &mut Cells, key: Vec<u8>, edit: &Edit, cause: &Cause) -> Result<bool> {
-        let stored = cells.get(Space::Cells, &key)?;
+        let stored = cells.live(&key)?;
         let mut row = stored.as_deref().map_or(Ok(Row::default()), decode)?;
         if row.removed_for_ever.is_some() {
             return Ok(false);
@@ -98,7 +98,9 @@ impl Entries {
         let mut unseen_removals = Vec::new();
         if let Some(tombstone) = cells.tombstone(&key)? {
             let tombstone = Tombstone::decode(&tombstone)?;
-            unseen_removals.extend(tombstone.removals().filter(|removal| !cause.saw(removal.event.dot)));
+            let beaten = |event| cells.shades.over(&key).is_some_and(|shade| shade.hides(self.0, event));
+            let counts = |removal: &Removal| !cause.saw(removal.event.dot) && !beaten(removal.event);
+            unseen_removals.extend(tombstone.removals().filter(counts));
         }
         match edit.value {
             Some(_) if self.2 == Policy::RemoveWins && !unseen_removals.is_empty() => return Ok(false),
@@ -163,7 +165,7 @@ impl Crdt for Entries {
         Ok(changed)
     }
 
-    fn read<'a>(&self, key: &RowKey, row: &'a [u8]) -> Result<Option<(Value<'a>, Hlc)>> {
+    fn read<'a>(&self, key: &RowKey, row: &'a [u8], _now: WallClock) -> Result<Option<(Value<'a>, Hlc)>> {
         let row = decode(row)?;
         let Some(newest) = row.siblings.last() else { return Ok(None) };
         let entry = || key.inline_entry().unwrap_or(row.long_entry).to_vec();
@@ -175,6 +177,11 @@ impl Crdt for Entries {
             Shape::Register => Value::List(siblings()),
         };
         Ok(Some((value, newest.stamp.hlc)))
+    }
+
+    fn stamp(&self, row: &[u8]) -> Result<Option<Stamp>> {
+        let row = decode(row)?;
+        Ok(row.siblings.last().map(|sibling| sibling.stamp).or(row.removed_for_ever))
     }
 
     fn verdict<'a>(&self, tombstone: &Tombstone<'a>, licence: &Licence) -> Verdict<'a> {
@@ -193,7 +200,7 @@ impl Crdt for Entries {
         let removal = row.removed_for_ever.map(|stamp| (stamp, None));
         Ok(writes
             .chain(removal)
-            .map(|(event, value)| Trace { event, op: one_edit(entry.into(), value) })
+            .map(|(event, value)| Trace { event, op: one_edit(entry.into(), value), expires: None })
             .collect())
     }
 

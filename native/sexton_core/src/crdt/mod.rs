@@ -1,7 +1,7 @@
 //! The table types. Each says what its operations do to rows, and when a tombstone may go.
 
 mod entries;
-mod lww;
+pub(crate) mod lww;
 mod numbers;
 
 use crate::cells::{Cells, Tombstone};
@@ -115,11 +115,19 @@ pub(crate) struct Cause<'a> {
     pub stamp: Stamp,
     pub context: &'a Frontier,
     pub epochs: &'a Epochs,
+    pub expires: Option<u64>,
+    /// The table keeps old versions.
+    pub versioned: bool,
+    /// The table may have cells that expire.
+    pub expiring: bool,
 }
+
+/// Gives Unix milliseconds. Only a cell that expires asks.
+pub type WallClock<'a> = &'a dyn Fn() -> u64;
 
 impl Cause<'_> {
     /// Whether the writer had applied `dot`.
-    fn saw(&self, dot: Dot) -> bool {
+    pub fn saw(&self, dot: Dot) -> bool {
         dot.epoch == self.stamp.dot.epoch || self.epochs.holds(self.context, dot)
     }
 }
@@ -142,7 +150,7 @@ pub(crate) struct Licence<'a> {
 }
 
 impl Licence<'_> {
-    fn allows(&self, event: Stamp) -> bool {
+    pub fn allows(&self, event: Stamp) -> bool {
         event.hlc < self.point && self.epochs.holds(self.stable, event.dot)
     }
 }
@@ -158,6 +166,7 @@ pub(crate) enum Verdict<'a> {
 pub(crate) struct Trace<'a> {
     pub event: Stamp,
     pub op: Op<'a>,
+    pub expires: Option<u64>,
 }
 
 pub(crate) trait Crdt: Sync {
@@ -171,7 +180,10 @@ pub(crate) trait Crdt: Sync {
     fn apply(&self, cells: &mut Cells, key: Vec<u8>, op: &Op, cause: &Cause) -> Result<bool>;
 
     /// What one live row adds to its cell's value.
-    fn read<'a>(&self, key: &RowKey, row: &'a [u8]) -> Result<Option<(Value<'a>, Hlc)>>;
+    fn read<'a>(&self, key: &RowKey, row: &'a [u8], now: WallClock) -> Result<Option<(Value<'a>, Hlc)>>;
+
+    /// Any one write that the row shows. A range marker beats either all of them or none.
+    fn stamp(&self, row: &[u8]) -> Result<Option<Stamp>>;
 
     fn verdict<'a>(&self, _tombstone: &Tombstone<'a>, _licence: &Licence) -> Verdict<'a> {
         Verdict::Keep

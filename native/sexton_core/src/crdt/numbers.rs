@@ -1,11 +1,11 @@
 //! Counters, and max and min registers. Each event applies exactly once, so a cell is one number.
 
-use super::{Cause, Crdt, Issue, Kind, Trace, Value};
+use super::{Cause, Crdt, Issue, Kind, Trace, Value, WallClock};
 use crate::cells::Cells;
 use crate::event::Op;
 use crate::hlc::Hlc;
 use crate::keys::RowKey;
-use crate::storage::{Rows, Space};
+use crate::storage::Space;
 use crate::{Error, Result, Stamp, codec};
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ fn decode(row: &[u8]) -> Result<Row> {
 }
 
 fn load(cells: &Cells, key: &[u8]) -> Result<Option<Row>> {
-    cells.get(Space::Cells, key)?.map(|row| decode(&row)).transpose()
+    cells.live(key)?.map(|row| decode(&row)).transpose()
 }
 
 impl Number {
@@ -78,15 +78,19 @@ impl Crdt for Number {
         Ok(true)
     }
 
-    fn read<'a>(&self, _key: &RowKey, row: &'a [u8]) -> Result<Option<(Value<'a>, Hlc)>> {
+    fn read<'a>(&self, _key: &RowKey, row: &'a [u8], _now: WallClock) -> Result<Option<(Value<'a>, Hlc)>> {
         let Row { number, heads } = decode(row)?;
         Ok(heads.iter().max().map(|newest| (Value::Integer(number), newest.hlc)))
+    }
+
+    fn stamp(&self, row: &[u8]) -> Result<Option<Stamp>> {
+        Ok(decode(row)?.heads.pop())
     }
 
     fn traces<'a>(&self, _key: &RowKey<'a>, row: &'a [u8]) -> Result<Vec<Trace<'a>>> {
         let Row { number, heads } = decode(row)?;
         let number = number.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         let op = if self.is_counter() { Op::Add(number) } else { Op::Offer(number) };
-        Ok(heads.into_iter().map(|event| Trace { event, op: op.clone() }).collect())
+        Ok(heads.into_iter().map(|event| Trace { event, op: op.clone(), expires: None }).collect())
     }
 }

@@ -10,7 +10,7 @@ mod vector;
 
 pub use cluster::{Cluster, Member, Version};
 pub use keys::LONGEST_GAP;
-pub use plan::Plan;
+pub use plan::{OVERHEAD_BYTES, Plan};
 pub use recovery::Recovery;
 pub use rule::{Verdict, decide, pinned};
 pub use vector::{Rank, Vector};

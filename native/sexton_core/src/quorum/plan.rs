@@ -6,7 +6,7 @@ use super::{Cluster, Version, decide};
 use std::collections::BTreeSet;
 
 /// What a version costs beyond its key and value.
-const OVERHEAD_BYTES: usize = 48;
+pub const OVERHEAD_BYTES: usize = 48;
 
 /// Versions are listed once each, by key and then newest first.
 pub struct Plan<'c, V: Version> {

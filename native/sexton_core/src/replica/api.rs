@@ -4,8 +4,10 @@ use crate::crdt::Kind;
 use crate::event::{Departure, Writes};
 use crate::frame::Unreadable;
 use crate::hlc::Hlc;
-use crate::{Address, Name, Origin, Result, Stall, State, TableId};
+use crate::{Address, Label, Name, Origin, Range, Result, Settings, Stall, State, TableId};
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Now {
@@ -18,7 +20,7 @@ pub struct Now {
 /// Names the caller that a reply is for.
 pub type Ticket = u64;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Input {
     Request(Ticket, Request),
     Frame {
@@ -40,8 +42,8 @@ pub enum Timer {
     Retirement,
 }
 
-/// How many members must hold a write durably before it is acknowledged.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// How many members must hold a write durably before it is acknowledged, or have their say in a read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Quorum {
     Count(usize),
     Majority,
@@ -62,7 +64,19 @@ pub enum Merge {
 pub enum Request {
     Write {
         writes: Writes,
-        quorum: Quorum,
+        /// `None` leaves it to the tables.
+        quorum: Option<Quorum>,
+        timeout: u64,
+    },
+    /// Answered once every earlier write meets the table's `w`.
+    Await {
+        table: TableId,
+        timeout: u64,
+    },
+    /// Answered once this member holds all that enough others did, so that a local read is a quorum's.
+    CatchUp {
+        table: TableId,
+        quorum: Option<Quorum>,
         timeout: u64,
     },
     /// Answered once every earlier request is committed.
@@ -70,6 +84,29 @@ pub enum Request {
     Declare {
         name: Name,
         kind: Kind,
+        settings: Settings,
+    },
+    Alter(TableId, Settings),
+    Settings(TableId),
+    Pin(Label),
+    Unpin(Label),
+    ReadAt {
+        snapshot: Label,
+        stretch: Stretch,
+        timeout: u64,
+    },
+    Versions {
+        table: TableId,
+        cell: Vec<u8>,
+    },
+    Plan(TableId),
+    Erase {
+        id: Label,
+        ranges: Vec<Range>,
+        timeout: u64,
+    },
+    Erasures {
+        after: Option<Label>,
     },
     Tick,
     Checkpoint,
@@ -118,6 +155,83 @@ pub enum Reply {
     Cell(CellStatus),
     /// A page of strays; an empty one is the last.
     Strays(Vec<Stray>),
+    Settings(Settings),
+    Rows(PinnedRows),
+    Versions(Vec<Past>),
+    Plan(Box<Plan>),
+    Receipt(Box<Receipt>),
+    /// A page; an empty one is the last.
+    Receipts(Vec<Receipt>),
+}
+
+/// Up to `cells` cells with `from <= cell < to`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stretch {
+    pub table: TableId,
+    pub from: Vec<u8>,
+    pub to: Option<Vec<u8>>,
+    pub cells: usize,
+}
+
+/// Cells with their values and times, and the cell from which the next page starts.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PinnedRows {
+    pub rows: Vec<(ByteBuf, ByteBuf, Hlc)>,
+    pub next: Option<Vec<u8>>,
+}
+
+/// One version of a key.
+#[derive(Debug, Clone)]
+pub struct Past {
+    pub value: Option<Vec<u8>>,
+    pub hlc: Hlc,
+}
+
+/// What the quorum rule makes of one table.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub fits: bool,
+    pub is_unsafe: bool,
+    pub no_quorum: bool,
+    pub lagging: BTreeSet<Name>,
+    /// The members that are not read-eligible.
+    pub absent: Vec<Name>,
+    /// The first few blocked cells, with their blockers.
+    pub blocked_by: Vec<(Vec<u8>, Vec<Name>)>,
+    /// The bytes of old versions that each pin holds.
+    pub snapshots: BTreeMap<Label, u64>,
+    pub retained_bytes: u64,
+    pub reclaimed_bytes: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct SnapshotStatus {
+    pub name: Label,
+    pub taken_by: Name,
+    pub held_since: u64,
+    pub held_bytes: u64,
+}
+
+/// What an erasure waits for.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    Member(Name),
+    Snapshot(Label),
+    /// This member joined midway with strays, which the operator must adopt or discard.
+    Strays(Name),
+}
+
+#[derive(Debug, Clone)]
+pub struct Receipt {
+    pub id: Label,
+    pub hlc: Hlc,
+    pub since: u64,
+    /// When each member purged.
+    pub members: BTreeMap<Name, u64>,
+    /// Members that were removed before they had.
+    pub unverified: Vec<Name>,
+    pub done: bool,
+    pub waiting_for: Vec<Obstacle>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -126,6 +240,8 @@ pub struct Swept {
     pub discarded: u64,
     pub rewritten: u64,
     pub skipped: u64,
+    /// Old versions dropped.
+    pub versions: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -158,6 +274,9 @@ pub struct Status {
     pub epochs: usize,
     pub members: Vec<MemberStatus>,
     pub bootstrap: Option<BootstrapStatus>,
+    pub snapshots: Vec<SnapshotStatus>,
+    /// The unfinished ones.
+    pub erasures: Vec<Receipt>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -191,6 +310,12 @@ pub struct CellStatus {
     pub pending: bool,
     /// Members that have not confirmed the removal.
     pub waiting_for: Vec<Name>,
+    pub expires_at: Option<u64>,
+    /// A range marker lies over the cell.
+    pub range: bool,
+    /// Its old versions, and the pins that hold any.
+    pub versions: u64,
+    pub snapshots: Vec<Label>,
 }
 
 #[derive(Debug)]
@@ -224,6 +349,12 @@ pub enum Notice {
     Swept(Swept),
     Trimmed(u64),
     Retired(usize),
+    Condensed(u64),
+    Recovered {
+        records: u64,
+        bytes: u64,
+    },
+    Erased,
     BootstrapBegan,
     Bootstrapped(Joined),
     Sponsored(Name),

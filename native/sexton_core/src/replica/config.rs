@@ -29,11 +29,21 @@ pub struct Sizes {
     pub sweep_rows: usize,
     /// Slots in the tables that spare writes a read.
     pub hint_slots: usize,
+    /// Less history than this is not worth condensing.
+    pub condense_bytes: u64,
+    /// The most that a rejoin enters in one commit.
+    pub merge_bytes: usize,
 }
 
 impl Default for Sizes {
     fn default() -> Self {
-        Self { frame_bytes: 256 << 10, sweep_rows: 8192, hint_slots: 1 << 14 }
+        Self {
+            frame_bytes: 256 << 10,
+            sweep_rows: 8192,
+            hint_slots: 1 << 14,
+            condense_bytes: 32 << 10,
+            merge_bytes: 16 << 20,
+        }
     }
 }
 

@@ -3,10 +3,11 @@
 use super::stability::stall_of;
 use super::{Replica, api::*};
 use crate::cells::Tombstone;
-use crate::crdt::{Licence, Verdict};
+use crate::crdt::lww::Head;
+use crate::crdt::{Kind, Licence, Verdict};
 use crate::roster::Seat;
 use crate::storage::{Rows, Space};
-use crate::{Frontier, Name, Origin, Result, Stall, State, TableId, hlc, keys};
+use crate::{Frontier, Name, Origin, Result, Stall, Stamp, State, TableId, hlc, keys};
 
 /// Members take a moment to find each other after one opens.
 const SETTLING_MILLIS: u64 = 2_000;
@@ -97,7 +98,7 @@ impl Replica {
 
     pub(super) fn status(&mut self) -> Result<Status> {
         let stability = stall_of(self.licence())?.map(|(_, point)| point);
-        let held_by = self.holders();
+        let (held_by, snapshots) = (self.holders(), self.snapshots()?);
         self.seal();
         let own = MemberStatus {
             name: self.name().clone(),
@@ -110,7 +111,7 @@ impl Replica {
         let seated = self.others().map(|(origin, seat)| self.member_status(origin, seat));
         let vacant = self.records.roster.vacancies().map(|name| self.holding(name, name, None));
         let members = seated.chain(vacant).chain([Ok(own)]).collect::<Result<_>>()?;
-        let applied = &self.records.progress.applied;
+        let (applied, condensed) = (&self.records.progress.applied, &self.records.condensed);
         Ok(Status {
             state: self.state(),
             name: self.name().clone(),
@@ -118,11 +119,14 @@ impl Replica {
             clustered: self.clustered,
             stability,
             held_by,
-            tombstones: self.cells.tombstones,
-            history: applied.count_beyond(&self.records.ledger.trimmed),
+            tombstones: self.cells.tombstones + self.records.markers.len() as u64 + self.count_expired()?,
+            history: applied.count_beyond(&self.unsendable())
+                + condensed.rows.max(condensed.events.len().min(1) as u64),
             strays: self.identity.strays,
             epochs: applied.len(),
             members,
+            snapshots,
+            erasures: self.unfinished_erasures(),
             bootstrap: (self.state() == State::Bootstrapping).then(|| self.bootstrap.status()),
         })
     }
@@ -147,14 +151,22 @@ impl Replica {
     fn holding(&self, name: &Name, address: &str, confirmed: Option<&Frontier>) -> Result<MemberStatus> {
         let (applied, mut known) = (&self.records.progress.applied, self.records.ledger.floor.clone());
         known.join(confirmed.unwrap_or(&Frontier::default()));
-        let oldest =
-            self.history.firsts_beyond(&self.cells, applied, &known)?.iter().map(|run| run.header.hlc).min();
+        let behind = applied.count_beyond(&known);
+        let condensed = self.has_condensed_beyond(&known).then_some(&*self.records.condensed);
+        known.join(&self.records.condensed.events);
+        let firsts = self.history.firsts_beyond(&self.cells, applied, &known)?;
+        let oldest = firsts
+            .iter()
+            .map(|run| run.header.hlc)
+            .chain(condensed.and_then(|condensed| condensed.oldest))
+            .min();
         Ok(MemberStatus {
             name: name.clone(),
             address: address.into(),
-            behind: applied.count_beyond(&known),
+            behind,
             held_since: oldest.map(|oldest| hlc::millis(oldest).min(self.now.wall_millis)),
-            held_bytes: self.history.bytes_beyond(&self.cells, applied, &known)?,
+            held_bytes: self.history.bytes_beyond(&self.cells, applied, &known)?
+                + condensed.map_or(0, |condensed| condensed.bytes),
             ..MemberStatus::default()
         })
     }
@@ -180,6 +192,39 @@ impl Replica {
             tombstone.removals().for_each(|removal| events.raise(removal.event.dot));
             Ok(true)
         })?;
+        let mut buried = Vec::new();
+        let markers = self.cells.shades.over(&key).into_iter().flat_map(|shade| &shade.markers);
+        buried.extend(
+            markers.filter_map(|(_, event)| self.records.markers.get(event)).map(|marker| marker.event),
+        );
+        status.range = !buried.is_empty();
+        if table.kind() == Kind::LwwRegister {
+            let head = Head::load(&self.cells, &key)?;
+            let head = head.version()?;
+            status.expires_at = head.and_then(|head| head.expires);
+            if let Some(head) =
+                head.filter(|head| head.value.is_some() && head.value_at(self.now.wall_millis).is_none())
+            {
+                buried.push(Stamp { dot: head.event, ..head.stamp });
+                status.reclaimable &= head.value_at(self.slowest_clock()).is_none();
+            }
+            let mut pins: Vec<_> = self.records.pins.values().collect();
+            pins.retain(|pin| head.is_none_or(|head| !pin.covers(table, head.event)));
+            self.cells.old_versions(&key, |version| {
+                status.versions += 1;
+                status.snapshots.extend(
+                    pins.extract_if(.., |pin| pin.covers(table, version.event)).map(|pin| pin.name.clone()),
+                );
+                true
+            })?;
+            status.reclaimable &= status.snapshots.is_empty();
+        }
+        for event in buried {
+            status.tombstones += 1;
+            status.reclaimable &= licence.as_ref().is_some_and(|licence| licence.allows(event));
+            status.deleted_at = status.deleted_at.max(Some(event.hlc));
+            events.raise(event.dot);
+        }
         let lacks = |origin| {
             self.confirmation(origin)
                 .is_none_or(|report| !self.records.epochs.covers(&report.frontier, &events))

@@ -1,8 +1,8 @@
 //! The joiner's side of a bootstrap. The snapshot is staged as the next generation, so the old
 //! state stays whole until one commit replaces it.
 
-use super::sponsor::Chunk;
 use super::strays::Search;
+use super::transfer::{Chunk, Sink};
 use super::{Replica, Sizes, api::*};
 use crate::event::Action;
 use crate::frame::{Message, Slice, Unreadable};
@@ -33,14 +33,12 @@ struct Attempt {
     origin: Origin,
     sponsor: Address,
     group: GroupId,
-    chunk: u64,
-    received: Vec<u8>,
+    sink: Sink,
     /// The snapshot's records, from its first chunk.
     records: Option<Records>,
     /// Set once every chunk is staged.
     search: Option<Search>,
     rows: u64,
-    bytes: u64,
 }
 
 impl Bootstrap {
@@ -60,7 +58,7 @@ impl Bootstrap {
         self.attempt.as_ref().map_or_else(BootstrapStatus::default, |attempt| BootstrapStatus {
             sponsor: Some(attempt.sponsor.clone()),
             rows: attempt.rows,
-            bytes: attempt.bytes,
+            bytes: attempt.sink.bytes,
         })
     }
 }
@@ -98,17 +96,8 @@ impl Replica {
         self.sync_due = true;
         self.clear_generation(self.staged());
         self.forget_unsettled();
-        let attempt = Attempt {
-            origin,
-            sponsor,
-            group,
-            chunk: 0,
-            received: Vec::new(),
-            records: None,
-            search: None,
-            rows: 0,
-            bytes: 0,
-        };
+        let attempt =
+            Attempt { origin, sponsor, group, sink: Sink::default(), records: None, search: None, rows: 0 };
         self.bootstrap =
             Bootstrap { attempt: Some(attempt), moved_at: self.now.millis, ..Bootstrap::default() };
     }
@@ -156,7 +145,7 @@ impl Replica {
             sponsors.extend(self.peers.connected.iter().filter(|_| quest.group.is_some()).cloned());
             return sponsors.into_iter().for_each(|address| self.inquire(address, quest.merge));
         };
-        let (origin, chunk, offset) = (attempt.origin, attempt.chunk, attempt.received.len() as u64);
+        let (origin, (chunk, offset)) = (attempt.origin, attempt.sink.position());
         let message = if (chunk, offset) == (0, 0) {
             let former = quest.former.into_iter().filter(|&former| former != origin).collect();
             Message::Seat {
@@ -184,11 +173,10 @@ impl Replica {
 
     pub(super) fn hear_chunk(&mut self, origin: Origin, chunk: u64, slice: &Slice) {
         let is_next = |attempt: &mut Attempt| {
-            (attempt.origin, attempt.chunk, attempt.received.len() as u64) == (origin, chunk, slice.offset)
+            attempt.origin == origin && attempt.sink.position() == (chunk, slice.offset)
         };
         let Some(mut attempt) = self.bootstrap.attempt.take_if(is_next) else { return };
-        attempt.bytes += slice.bytes.len() as u64;
-        if slice.add_to(&mut attempt.received) && self.stage(&mut attempt).is_err() {
+        if attempt.sink.take(slice).is_some_and(|bytes| self.stage(&mut attempt, &bytes).is_err()) {
             return self.notice(Notice::FrameRefused { from: attempt.sponsor, why: Unreadable::Malformed });
         }
         let is_large = slice.bytes.len() >= Sizes::default().frame_bytes / 2;
@@ -196,14 +184,12 @@ impl Replica {
         (self.bootstrap.attempt, self.bootstrap.moved_at) = (Some(attempt), self.now.millis);
     }
 
-    fn stage(&mut self, attempt: &mut Attempt) -> Result<()> {
-        let bytes = std::mem::take(&mut attempt.received);
-        attempt.chunk += 1;
+    fn stage(&mut self, attempt: &mut Attempt, bytes: &[u8]) -> Result<()> {
         let Some(snapshot) = &attempt.records else {
-            attempt.records = Some(Records::decode(&bytes)?);
+            attempt.records = Some(codec::decode("snapshot", bytes)?);
             return Ok(());
         };
-        let Chunk { space, rows, last } = codec::decode("snapshot", &bytes)?;
+        let Chunk { space, rows, last } = codec::decode("snapshot", bytes)?;
         let space = Space::GENERATIONAL
             .get(usize::from(space))
             .filter(|_| rows.iter().all(|(key, _)| !key.is_empty()));
@@ -235,9 +221,11 @@ impl Replica {
         self.peers.moved_from = None;
         self.peers.synced.clear();
         self.contested = true;
-        for (name, id) in old.catalog.owners() {
-            if self.records.catalog.owner(name).is_none() {
-                self.emit(Action::Declare { name: name.clone(), kind: id.kind() });
+        self.take_stock();
+        for table in old.catalog.owners().values().filter_map(|&id| old.catalog.get(id)) {
+            if self.records.catalog.owner(&table.name).is_none() {
+                let (name, kind, settings) = (table.name.clone(), table.id.kind(), table.settings());
+                self.emit(Action::Declare { name, kind, settings })?;
             }
         }
         self.commit()?;

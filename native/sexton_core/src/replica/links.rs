@@ -1,10 +1,11 @@
 //! What this member knows of each node that it hears from. None of it is stored.
 
 use super::Replica;
+use super::rejoin::Giving;
 use super::shipping::Stream;
 use crate::frame::{Round, Sender};
 use crate::ledger::Report;
-use crate::{Address, Dot, Epoch, Frontier, Name, Origin};
+use crate::{Address, Dot, Epoch, Frontier, Name, Origin, Quorum};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Links are by address, not by origin, since a copied disk may be live in two places.
@@ -36,6 +37,9 @@ pub struct Link {
     pub origin: Origin,
     pub epoch: Epoch,
     pub name: Name,
+    pub founder: bool,
+    /// It was out of touch, and what it lacks has yet to be condensed.
+    pub returning: bool,
     pub heard_at: u64,
     pub heard_wall_millis: u64,
     /// Cleared when the transport loses the node.
@@ -46,6 +50,7 @@ pub struct Link {
     pub durable: Frontier,
     pub fence: Frontier,
     pub stable: Frontier,
+    pub condensed: Frontier,
     /// What it held when first heard from, and when it last answered.
     pub first_seen: Frontier,
     pub last_answer: Frontier,
@@ -71,6 +76,7 @@ pub struct Link {
     pub streams: BTreeMap<Epoch, Stream>,
     /// Large runs that are arriving, with their first event.
     pub partial: BTreeMap<Epoch, (Dot, Vec<u8>)>,
+    pub giving: Option<Giving>,
 }
 
 impl Link {
@@ -79,6 +85,8 @@ impl Link {
             origin: sender.origin,
             epoch: sender.epoch,
             name,
+            founder: false,
+            returning: true,
             heard_at: 0,
             heard_wall_millis: 0,
             open: true,
@@ -87,6 +95,7 @@ impl Link {
             durable: Frontier::default(),
             fence: Frontier::default(),
             stable: Frontier::default(),
+            condensed: Frontier::default(),
             first_seen,
             last_answer: Frontier::default(),
             sound: false,
@@ -102,6 +111,7 @@ impl Link {
             wanted: Vec::new(),
             streams: BTreeMap::new(),
             partial: BTreeMap::new(),
+            giving: None,
         }
     }
 
@@ -140,6 +150,18 @@ impl Replica {
         names
     }
 
+    pub(super) fn member_names(&self) -> Vec<Name> {
+        self.other_names().into_iter().chain([self.name().clone()]).collect()
+    }
+
+    pub(super) fn needed(&self, quorum: Quorum) -> usize {
+        match quorum {
+            Quorum::Count(count) => count,
+            Quorum::Majority => self.member_count() / 2 + 1,
+            Quorum::All => self.member_count(),
+        }
+    }
+
     pub(super) fn member_count(&self) -> usize {
         1 + self.others().count() + self.records.roster.vacancies().count()
     }
@@ -171,7 +193,9 @@ impl Replica {
 
     /// The link for a sender, if that sender's status opened it.
     pub(super) fn link_of(&mut self, from: &Address, sender: Sender) -> Option<&mut Link> {
+        let was_away = !self.is_live(self.peers.links.get(from)?);
         let link = self.peers.links.get_mut(from).filter(|link| link.epoch == sender.epoch)?;
+        link.returning |= was_away;
         (link.heard_at, link.heard_wall_millis, link.open) = (self.now.millis, self.now.wall_millis, true);
         Some(link)
     }

@@ -78,31 +78,38 @@ impl Replica {
                 self.doubts.resigning = true;
                 return self.exchange(ticket, Goal::Resign).map(|()| None);
             }
-            Some(origin) => self.remove(origin, Departure::Removed),
-            None if self.records.roster.is_vacant(&name) => self.emit(Action::Unfound { name }),
+            Some(origin) => self.remove(origin, Departure::Removed)?,
+            None if self.records.roster.is_vacant(&name) => self.emit(Action::Unfound { name })?,
             None => return Err(Error::NotAMember),
         }
         Ok(Some(Reply::Done))
     }
 
-    fn remove(&mut self, origin: Origin, why: Departure) {
+    fn remove(&mut self, origin: Origin, why: Departure) -> Result<()> {
         let address = self.address_of(origin).cloned();
-        self.emit(Action::Leave { origin, why });
+        self.emit(Action::Leave { origin, why })?;
         if let Some(address) = address {
             self.send(address, &Message::Refused { origin, why: Refusal::Departed(why) });
         }
+        Ok(())
     }
 
-    pub(super) fn hear_resignation(&mut self, from: Address, sender: Sender, applied: &Frontier) {
+    pub(super) fn hear_resignation(
+        &mut self,
+        from: Address,
+        sender: Sender,
+        applied: &Frontier,
+    ) -> Result<()> {
         // A member that is leaving too must not be left with the other's events.
         if self.accepting().is_err() || !self.is_seated() || sender.group != self.identity.group {
-            return;
+            return Ok(());
         }
         if let Some(why) = self.records.roster.departure(sender.origin) {
             self.send(from, &Message::Refused { origin: sender.origin, why: Refusal::Departed(why) });
         } else if self.records.roster.is_member(sender.origin) && self.records.covers(applied) {
-            self.remove(sender.origin, Departure::Left);
+            self.remove(sender.origin, Departure::Left)?;
         }
+        Ok(())
     }
 
     pub(super) fn membership_changed(&mut self, founding: bool) {
@@ -112,6 +119,7 @@ impl Replica {
         let gone = self.peers.links.extract_if(.., |_, link| roster.departure(link.origin).is_some());
         gone.for_each(|(_, link)| self.doubts.reconcile(&link.name));
         self.clustered |= self.has_others();
+        self.erasing.stir(self.now);
         self.sync_due = true;
         if founding { self.start_round() } else { self.want_retirement() }
     }
@@ -137,6 +145,9 @@ impl Replica {
         self.peers.links.clear();
         self.peers.due.clear();
         self.inbox = Default::default();
+        self.condensing = None;
+        self.erasing = super::erasure::Erasing::of(&self.records, self.now);
+        self.unstage();
         self.sessions = Default::default();
         self.doubts = Default::default();
         self.lags.clear();

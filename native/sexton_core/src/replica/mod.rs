@@ -2,35 +2,46 @@
 
 pub mod api;
 
+mod budgets;
+mod condensing;
 mod config;
+mod erasure;
+mod garbage;
 mod health;
 mod joiner;
 mod links;
 mod membership;
 mod opening;
+mod pins;
 mod probes;
 mod receiving;
+mod rejoin;
 mod retirement;
 mod rounds;
 mod shipping;
 mod sponsor;
 mod stability;
 mod strays;
+mod survey;
 mod sweep;
+mod tables;
+mod transfer;
 mod waits;
 mod writing;
 
 pub use config::{Config, Sizes};
+pub(crate) use {condensing::Condensed, erasure::Erasure, pins::Pin};
 
 use crate::cells::Cells;
 use crate::event::Draft;
 use crate::frame::{self, Message, Sender};
 use crate::history::History;
-use crate::records::{self, Identity, Phase, Records, Stored};
+use crate::records::{self, Identity, Phase, Records};
 use crate::storage::Space;
-use crate::{Address, Epoch, Error, Frontier, Reader, Result, State, TableId, hlc};
+use crate::stored::Stored;
+use crate::{Address, Epoch, Error, Frontier, Reader, Result, State, TableId, Versioning, hlc};
 use api::*;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -54,6 +65,9 @@ pub struct Replica {
     cells: Cells,
     history: History,
     clustered: bool,
+    versioned: imbl::OrdMap<TableId, Versioning>,
+    /// Readers have yet to be shown the range markers or the versioned tables.
+    view_changed: bool,
 
     epoch: Epoch,
     /// The bytes that this epoch has put in history.
@@ -73,7 +87,13 @@ pub struct Replica {
     doubts: membership::Doubts,
     sessions: sponsor::Sessions,
     bootstrap: joiner::Bootstrap,
+    rejoin: rejoin::Rejoin,
+    /// The events that are being condensed.
+    condensing: Option<Frontier>,
     sweep: sweep::Sweep,
+    plans: VecDeque<(Ticket, survey::Survey)>,
+    budgets: budgets::Budgets,
+    erasing: erasure::Erasing,
     waits: Vec<waits::Wait>,
     lags: BTreeMap<crate::Origin, health::Lags>,
     /// The round that every member must answer before dead epochs are retired.
@@ -90,7 +110,7 @@ impl Replica {
         for input in inputs {
             self.step(input)?;
         }
-        let busy = !self.config.read_only && self.advance()?;
+        let busy = self.advance_plans()? | (!self.config.read_only && self.advance()?);
         Ok(Turn {
             wake_in: if busy { Some(0) } else { self.next_wake() },
             effects: std::mem::take(&mut self.effects),
@@ -103,7 +123,14 @@ impl Replica {
             Effect::Reply(ticket, _) => Some(*ticket),
             _ => None,
         });
-        self.waits.iter().map(|wait| wait.ticket).chain(self.sweep.callers()).chain(answered).collect()
+        let planning = self.plans.iter().map(|&(ticket, _)| ticket);
+        self.waits
+            .iter()
+            .map(|wait| wait.ticket)
+            .chain(self.sweep.callers())
+            .chain(planning)
+            .chain(answered)
+            .collect()
     }
 
     /// Makes everything durable, the exact clock included.
@@ -148,15 +175,33 @@ impl Replica {
             Request::StabilityPoint => Reply::Hlc(self.licence()?.1),
             Request::Inspect { table, cell } => Reply::Cell(self.inspect(table, &cell)?),
             Request::Strays { after } => Reply::Strays(self.strays(after)?),
-            Request::Declare { name, kind } => Reply::Table(self.declare(name, kind)?),
+            Request::Declare { name, kind, settings } => Reply::Table(self.declare(name, kind, settings)?),
+            Request::Settings(table) => Reply::Settings(self.table(table)?.settings()),
+            Request::Versions { table, cell } => Reply::Versions(self.versions(table, &cell)?),
+            Request::Erasures { after } => Reply::Receipts(self.receipts(after)),
+            Request::Plan(table) => return self.plan(ticket, table).map(|()| None),
+            Request::ReadAt { snapshot, stretch, timeout } => {
+                return self.read_at(ticket, &snapshot, stretch, timeout);
+            }
+            Request::CatchUp { table, quorum, timeout } => {
+                return self.catch_up(ticket, table, quorum, timeout);
+            }
             Request::Tick => Reply::Hlc(self.lease_tick()),
-            Request::Checkpoint | Request::AwaitServing { .. } | Request::AwaitReady { .. }
+            Request::Checkpoint
+            | Request::Await { .. }
+            | Request::AwaitServing { .. }
+            | Request::AwaitReady { .. }
                 if self.config.read_only =>
             {
                 self.state().serving().map(|()| Reply::Done)?
             }
             _ if self.config.read_only => return Err(Error::ReadOnly),
             Request::Checkpoint => self.checkpoint().map(|()| Reply::Done)?,
+            Request::Alter(table, settings) => self.alter(table, settings)?,
+            Request::Pin(name) => self.pin(name)?,
+            Request::Unpin(name) => self.unpin(&name)?,
+            Request::Erase { id, ranges, timeout } => return self.erase(ticket, id, ranges, timeout),
+            Request::Await { table, timeout } => return self.await_writes(ticket, table, timeout),
             Request::Compact => Reply::Trimmed(self.compact()?),
             Request::AdoptStrays(ids) => self.adopt_strays(&ids).map(|()| Reply::Done)?,
             Request::DiscardStrays(ids) => self.discard_strays(&ids).map(|()| Reply::Done)?,
@@ -184,7 +229,7 @@ impl Replica {
             }
             Message::RunSlice { first, slice } => self.hear_run_slice(&from, sender, first, &slice),
             Message::Refused { origin, why } => self.hear_refusal(from, sender, origin, why),
-            Message::Resign { applied } => self.hear_resignation(from, sender, &applied),
+            Message::Resign { applied } => self.hear_resignation(from, sender, &applied)?,
             Message::Inquire { name, writes, merge } => self.hear_inquiry(from, sender, name, &writes, merge),
             Message::Verdict { name, asked, covered, member } => {
                 self.hear_verdict(from, sender, name, asked, covered, member)
@@ -193,10 +238,23 @@ impl Replica {
                 return self.hear_seat_request(from, sender, attempt, name, former, &writes);
             }
             Message::Fetch { attempt, chunk, offset } => {
-                return self.hear_fetch(from, attempt, chunk, offset);
+                if !self.give(&from, attempt, (chunk, offset))? {
+                    self.hear_fetch(from, attempt, (chunk, offset))?;
+                }
+            }
+            Message::Chunk { attempt, chunk, slice } if self.is_serving() => {
+                self.hear_rejoin_chunk(attempt, chunk, &slice)
             }
             Message::Chunk { attempt, chunk, slice } => self.hear_chunk(attempt, chunk, &slice),
+            Message::Abandon { attempt } if self.is_serving() => self.abandon_rejoin(attempt),
             Message::Abandon { attempt } => self.hear_abandon(attempt),
+            Message::Rejoin { attempt, applied, fence } => {
+                self.hear_rejoin(from, sender, attempt, &applied, &fence)?
+            }
+            Message::Look { call, pin, stretch, offset } => {
+                self.hear_look(from, sender, call, pin, &stretch, offset)?
+            }
+            Message::Seen { call, slice } => self.hear_seen(from, sender, call, slice),
         }
         Ok(())
     }
@@ -205,9 +263,14 @@ impl Replica {
     fn advance(&mut self) -> Result<bool> {
         let mut busy = self.advance_bootstrap()?;
         if self.is_serving() {
+            self.advance_rejoin()?;
             busy |= self.apply_inbox()?;
+        }
+        // What it has just applied may have removed it.
+        if self.is_serving() {
             self.weigh_reports();
-            self.advance_retirement();
+            self.advance_retirement()?;
+            busy |= self.advance_condensing()?;
             busy |= self.advance_sweep()?;
             busy |= self.list_contested_rows()?;
         }
@@ -215,7 +278,8 @@ impl Replica {
         self.commit()?;
         // The commit may have moved the durable frontier, and with it the fence.
         self.weigh_reports();
-        self.advance_waits();
+        busy |= self.is_serving() && self.advance_erasures()?;
+        self.advance_waits()?;
         self.commit()?;
         self.expire();
         if self.is_serving() {
@@ -229,14 +293,23 @@ impl Replica {
     fn expire(&mut self) {
         self.inbox.expire(self.now);
         self.doubts.expire(self.now);
+        self.expire_givings();
         self.sessions.expire(self.now, &self.records.roster);
     }
 
     fn next_wake(&self) -> Option<u64> {
         let asking = (self.state() == State::Bootstrapping)
             .then(|| self.bootstrap.ask_at.saturating_sub(self.now.millis).max(1));
-        let wakes =
-            [asking, self.sessions.any().then_some(POLL_MILLIS * 4), self.ship_delay(), self.waits_wake()];
+        let is_giving = self.sessions.any() || self.peers.links.values().any(|link| link.giving.is_some());
+        let giving = is_giving.then_some(POLL_MILLIS * 4);
+        let wakes = [
+            asking,
+            giving,
+            self.ship_delay(),
+            self.waits_wake(),
+            self.rejoin.wake_in(),
+            self.erasing.wake_in(),
+        ];
         wakes.into_iter().flatten().min().filter(|_| !self.config.read_only)
     }
 
@@ -263,14 +336,17 @@ impl Replica {
         }
         self.identity.save(&mut self.cells.batch, records::IDENTITY);
         self.records.save(&mut self.cells.batch);
-        let batch = std::mem::take(&mut self.cells.batch);
+        let (batch, evicted) =
+            (std::mem::take(&mut self.cells.batch), std::mem::take(&mut self.cells.evicted));
         let sync = std::mem::take(&mut self.sync_due);
         if !batch.is_empty() || (sync && self.unsynced_since.is_some()) {
             let rows = batch.changes(Space::Cells).rows.iter().filter(|(key, _)| self.is_cached(key));
-            let rows = rows.map(|(key, row)| (&key[..], row.as_deref()));
+            let evicted = evicted.iter().map(|key| (&key[..], None));
+            let rows = evicted.chain(rows.map(|(key, row)| (&key[..], row.as_deref())));
             self.reader.cache.write_through(rows, || self.cells.storage.write(&batch, sync))?;
             self.unsynced_since = (!sync).then(|| self.unsynced_since.unwrap_or(self.now.millis));
         }
+        self.publish_view();
         if sync {
             self.durable.clone_from(&self.records.progress.applied);
             self.durable_fence.clone_from(&self.records.ledger.fence);
@@ -296,6 +372,7 @@ impl Replica {
 
     fn state(&self) -> State {
         match self.identity.phase {
+            _ if self.records.condensed.is_merging() => State::Bootstrapping,
             Phase::Member | Phase::Refounding => State::Ready,
             Phase::Joining(_) | Phase::Settling => State::Bootstrapping,
             Phase::Departed(_) => State::Removed,

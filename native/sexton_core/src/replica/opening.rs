@@ -4,8 +4,9 @@ use super::{Config, Replica, api::*};
 use crate::cells::Cells;
 use crate::event::{Action, Departure};
 use crate::ids::{GroupId, digest};
-use crate::records::{self, Identity, Phase, Quest, Records, Stored};
+use crate::records::{self, Identity, Phase, Quest, Records};
 use crate::storage::Storage;
+use crate::stored::Stored;
 use crate::{Epoch, Error, Name, Origin, Reader, Result, STORE_FORMAT, codec};
 use std::sync::Arc;
 
@@ -60,12 +61,20 @@ impl Replica {
             doubts: Default::default(),
             sessions: Default::default(),
             bootstrap: Default::default(),
+            versioned: Default::default(),
+            view_changed: false,
+            rejoin: Default::default(),
+            condensing: None,
             sweep: Default::default(),
+            plans: Default::default(),
+            budgets: Default::default(),
+            erasing: Default::default(),
             waits: Vec::new(),
             lags: Default::default(),
             retirement_round: None,
             contested: true,
         };
+        replica.take_stock();
         if !replica.config.read_only {
             replica.take_up(exists)?;
             replica.checkpoint()?;
@@ -83,8 +92,9 @@ impl Replica {
             records::set_format(&mut self.cells.batch, STORE_FORMAT);
             self.records.overwrite(&mut self.cells.batch);
         }
+        self.resume_rejoin()?;
         if matches!(self.identity.phase, Phase::Refounding) {
-            self.refound();
+            self.refound()?;
         }
         if self.config.cluster == Some(false)
             && (self.has_others() || self.state() == crate::State::Bootstrapping)
@@ -99,11 +109,11 @@ impl Replica {
             (self.config.name.clone(), self.identity.origin, self.config.address.clone());
         match self.identity.phase {
             Phase::Member if !exists => {
-                self.emit(Action::Found { name, origin, address, founders: founders(&self.config) });
+                self.emit(Action::Found { name, origin, address, founders: founders(&self.config) })?;
             }
             // Nobody else knows the old name, so a lone member follows its node's.
             Phase::Member if !self.has_others() && *self.name() != name => {
-                self.emit(Action::Join { name, origin, address, replaces: Vec::new() });
+                self.emit(Action::Join { name, origin, address, replaces: Vec::new() })?;
             }
             Phase::Departed(Departure::Left) => {
                 self.begin_bootstrap(None, self.identity.group, Merge::Unasked)
@@ -114,7 +124,7 @@ impl Replica {
     }
 
     /// Keeps the data, and makes this the only member of a new group.
-    fn refound(&mut self) {
+    fn refound(&mut self) -> Result<()> {
         let identity = self.identity.edit();
         identity.group = GroupId(self.random.u128(..));
         identity.origin = Origin(self.random.u128(..));
@@ -125,7 +135,7 @@ impl Replica {
         self.records.ledger.edit().counted.clear();
         let (name, origin, address) =
             (self.config.name.clone(), identity.origin, self.config.address.clone());
-        self.emit(Action::Found { name, origin, address, founders: Vec::new() });
+        self.emit(Action::Found { name, origin, address, founders: Vec::new() })
     }
 }
 

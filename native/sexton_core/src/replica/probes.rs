@@ -30,6 +30,23 @@ impl Replica {
         self.records.roster.is_member(other.identity.origin)
     }
 
+    /// Whether each versioned table that owns its name weighs what its running count says.
+    pub fn weights_add_up(&self) -> crate::Result<bool> {
+        use crate::storage::{Rows, Space};
+        for table in self.records.catalog.versioned().filter(|table| self.writable(table.id).is_ok()) {
+            let (mut bytes, prefix) =
+                (self.weigh_cells(table.id)?, crate::keys::table(self.cells.generation, table.id));
+            self.cells.scan_prefix(Space::Versions, &prefix, &mut |key, row| {
+                bytes += crate::versions::Version::decode(row)?.weight(&crate::versions::cell_key(key)?);
+                Ok(true)
+            })?;
+            if bytes != table.bytes {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// The runs that a failed turn wrote.
     pub fn unreported_runs(&self) -> Vec<std::sync::Arc<crate::event::Run>> {
         let runs = self.effects.iter().filter_map(|effect| match effect {

@@ -88,7 +88,7 @@ impl Replica {
             let Ok(run) = Run::decode(bytes) else {
                 return self.notice(Notice::FrameRefused { from: from.clone(), why: Unreadable::Malformed });
             };
-            let first = Dot { epoch: run.header.epoch, number: run.header.first };
+            let first = run.header.first();
             let is_next = self.records.progress.applied.get(first.epoch) + 1 == first.number;
             let roster = &self.records.roster;
             let has_better_copy = !roster.is_member(sender.origin)
@@ -164,15 +164,18 @@ impl Replica {
                 }
                 Err(_) => self.notice(Notice::FrameRefused { from, why: Unreadable::Malformed }),
             },
-            Admission::Diverged => {
-                self.reached("the last defence");
-                let name = self.records.roster.seat_of(sender).map_or(from, |seat| seat.name.clone());
-                self.doubts.refuse(name, self.now);
-            }
+            Admission::Diverged => self.defend(sender, from),
             Admission::Refuse(why) => self.reached(why),
             Admission::Wait => {}
         }
         Ok(Some(run.bytes().len()))
+    }
+
+    /// The sender holds an event whose context falls short of the floor.
+    pub(super) fn defend(&mut self, sender: Origin, from: Address) {
+        self.reached("the last defence");
+        let name = self.records.roster.seat_of(sender).map_or(from, |seat| seat.name.clone());
+        self.doubts.refuse(name, self.now);
     }
 
     /// Judged when applying, not on arrival: the members and the fence may have changed meanwhile.

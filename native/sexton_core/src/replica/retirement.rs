@@ -29,11 +29,12 @@ impl Replica {
         self.exchange(ticket, |exchange| Goal::Retire { exchange, reaped_before, proposed: false })
     }
 
-    pub(super) fn advance_retirement(&mut self) {
+    pub(super) fn advance_retirement(&mut self) -> Result<()> {
         if self.retirement_round.is_some_and(|round| self.all_answered(round)) {
             self.retirement_round = None;
-            self.propose_retirement();
+            self.propose_retirement()?;
         }
+        Ok(())
     }
 
     /// Whether every member has answered `round` or a later one, and this one has caught up with them.
@@ -47,16 +48,14 @@ impl Replica {
             .is_some_and(|(_, link)| link.answered >= round && self.records.covers(&link.last_answer))
     }
 
-    pub(super) fn propose_retirement(&mut self) {
+    pub(super) fn propose_retirement(&mut self) -> Result<()> {
         let is_member = |origin| self.records.roster.is_member(origin);
         let claimed: Vec<_> =
             self.peers.links.values().filter(|link| is_member(link.origin)).map(|link| link.epoch).collect();
         let is_dead = |end: &Dot| end.epoch != self.epoch && !claimed.contains(&end.epoch);
         let dead = self.records.progress.applied.dots().filter(is_dead);
         let ends: Vec<Dot> = dead.filter(|&end| !self.records.epochs.is_retiring(end)).collect();
-        if !ends.is_empty() && self.is_seated() {
-            self.emit(Action::Retire { ends });
-        }
+        if !ends.is_empty() && self.is_seated() { self.emit(Action::Retire { ends }) } else { Ok(()) }
     }
 
     pub(super) fn apply_retirement(&mut self, ends: &[Dot], by: Dot) {
@@ -89,6 +88,7 @@ impl Replica {
                 &mut progress.applied,
                 &mut progress.writes,
                 view,
+                &mut self.records.losses.edit().thinned,
                 &mut self.durable,
                 &mut self.durable_fence,
             ] {

@@ -86,7 +86,8 @@ impl Replica {
         let (fence, stable) = (epochs.normalise(&status.fence), epochs.normalise(&status.stable));
         let seeks_us = status.seeks.as_ref() == Some(self.name());
         let Some(link) = self.link_of(&from, sender) else { return };
-        link.seeks_us = seeks_us;
+        (link.seeks_us, link.founder, link.condensed) = (seeks_us, status.founder, status.condensed);
+        let is_back = link.returning;
         link.fence.join(&fence.unwrap_or_default());
         link.stable.join(&stable.unwrap_or_default());
         link.answer_due = status.asks.or(link.answer_due);
@@ -98,6 +99,9 @@ impl Replica {
         }
         if let Some(own) = status.reports.first() {
             link.clock_skew = own.wall_millis.wrapping_sub(now.wall_millis) as i64;
+        }
+        if is_back {
+            self.erasing.stir(now);
         }
         self.hear_ack(&from, sender, status.position);
         self.rewind_stalled_streams(&from);
@@ -186,6 +190,12 @@ impl Replica {
             }
             return;
         }
+        // A clock may be put back, so its own latest word counts, and hearsay only in want of that.
+        if (*from == report.address || !self.in_touch(report.origin))
+            && let Some(counted) = self.records.ledger.touch_up().counted.get_mut(&report.origin)
+        {
+            counted.wall_millis = report.wall_millis;
+        }
         let epochs = &self.records.epochs;
         let (Some(frontier), Some(fence)) =
             (epochs.normalise(&report.frontier), epochs.normalise(&report.fence))
@@ -242,6 +252,7 @@ impl Replica {
             position: self.position_for(&to),
             fence: self.records.ledger.fence.clone(),
             stable: self.stable().unwrap_or_default(),
+            condensed: self.records.condensed.events.clone(),
             reports: std::iter::once(own).chain(self.records.ledger.counted.values().cloned()).collect(),
             asks: asking.then_some((self.epoch, self.peers.round)),
             urgent: asking && self.is_urgent(),

@@ -74,10 +74,19 @@ impl Replica {
         let held = if self.keeps(Rule::DurableOnly) { &self.durable } else { &self.records.progress.applied };
         let mut due = Vec::new();
         for (address, link) in &self.peers.links {
-            if link.sound && link.open && (roster.is_member(link.origin) || roster.is_vacant(&link.name)) {
+            if link.sound
+                && link.open
+                && !link.returning
+                && (roster.is_member(link.origin) || roster.is_vacant(&link.name))
+            {
                 let epochs = link.wants.iter().copied().chain([self.epoch]);
                 let ends = epochs.map(|epoch| Dot { epoch, number: held.get(epoch) });
-                due.extend(ends.filter(|&end| !link.applied.holds(end)).map(|end| (address.clone(), end)));
+                let has_gaps =
+                    |end: Dot| link.applied.get(end.epoch) < self.records.condensed.events.get(end.epoch);
+                due.extend(
+                    ends.filter(|&end| !link.applied.holds(end) && !has_gaps(end))
+                        .map(|end| (address.clone(), end)),
+                );
             }
         }
         for (address, end) in due {
@@ -153,7 +162,7 @@ impl Replica {
 
     fn send_slices(&mut self, to: &Address, stream: &mut Stream) {
         let (Some(large), sizes) = (&mut stream.large, self.config.sizes) else { return };
-        let first = Dot { epoch: large.run.header.epoch, number: large.run.header.first };
+        let first = large.run.header.first();
         while large.sent
             < (large.run.bytes().len() as u64).min(large.received.saturating_add(sizes.window() as u64))
         {

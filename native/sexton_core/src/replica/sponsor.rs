@@ -1,33 +1,21 @@
 //! The sponsor's side of a bootstrap: seat the joiner, cut a snapshot, and serve it piece by piece.
 
+use super::transfer::Source;
 use super::{Replica, api::*};
 use crate::event::Action;
-use crate::frame::{Message, Sender, Slice};
-use crate::keys::{self, Generation};
+use crate::frame::{Message, Sender};
 use crate::roster::Roster;
-use crate::storage::{Rows, Space};
+use crate::storage::Space;
 use crate::{Address, Epoch, Frontier, Name, Origin, Result, codec};
-use serde::{Deserialize, Serialize};
-use serde_bytes::Bytes;
 use std::collections::BTreeMap;
 
-/// A snapshot pins deleted values, so it is let go soon after its joiner falls silent.
+/// How long a silent joiner's snapshot is kept.
 const SESSION_MILLIS: u64 = 30_000;
 const MOST_SESSIONS: usize = 4;
 
-/// Every chunk of a snapshot but the first, which holds the records.
-#[derive(Serialize, Deserialize)]
-pub struct Chunk<'a> {
-    /// An index into [`Space::GENERATIONAL`].
-    pub space: u8,
-    #[serde(borrow)]
-    pub rows: Vec<(&'a Bytes, &'a Bytes)>,
-    pub last: bool,
-}
-
 #[derive(Default)]
 pub struct Sessions {
-    open: BTreeMap<Origin, Session>,
+    open: BTreeMap<Origin, Source>,
     /// Nodes that were just told that they may ask. Any other request for a seat is a stale frame.
     expected: BTreeMap<Address, Inquirer>,
 }
@@ -37,16 +25,6 @@ struct Inquirer {
     /// An origin that answers this round or a later one is live.
     round: u64,
     at: u64,
-}
-
-struct Session {
-    snapshot: Box<dyn Rows>,
-    generation: Generation,
-    number: u64,
-    chunk: Vec<u8>,
-    /// The space and key at which the next chunk starts.
-    next: Option<(u8, Vec<u8>)>,
-    heard_at: u64,
 }
 
 impl Sessions {
@@ -73,22 +51,6 @@ impl Sessions {
     }
 }
 
-impl Session {
-    fn advance(&mut self, budget: usize) -> Result<()> {
-        let Some((space, from)) = self.next.take() else { return Ok(()) };
-        let end = keys::prefix_end(&[self.generation]);
-        let (rows, more) =
-            self.snapshot.page(Space::GENERATIONAL[usize::from(space)], &from, &end, budget)?;
-        let next_space =
-            (usize::from(space) + 1 < Space::GENERATIONAL.len()).then(|| (space + 1, vec![self.generation]));
-        self.next = more.map(|key| (space, key)).or(next_space);
-        let rows = rows.iter().map(|(key, row)| (Bytes::new(key), Bytes::new(row))).collect();
-        self.chunk = codec::encode(&Chunk { space, rows, last: self.next.is_none() });
-        self.number += 1;
-        Ok(())
-    }
-}
-
 impl Replica {
     pub(super) fn hear_seat_request(
         &mut self,
@@ -104,7 +66,7 @@ impl Replica {
         let expected = self.sessions.expected.get(&from).filter(|inquirer| inquirer.epoch == sender.epoch);
         let willing = is_new && self.accepting().is_ok() && self.is_seated() && self.records.covers(writes);
         let Some(round) = expected.map(|inquirer| inquirer.round).filter(|_| willing) else {
-            return self.hear_fetch(from, attempt, 0, 0);
+            return self.hear_fetch(from, attempt, (0, 0));
         };
         let mut replaces = former;
         replaces.extend(roster.holder(&name));
@@ -127,19 +89,13 @@ impl Replica {
         self.sessions.expected.remove(&from);
         self.peers.links.remove(&from);
         self.notice(Notice::Sponsored(name.clone()));
-        self.emit(Action::Join { name, origin: attempt, address: from.clone(), replaces });
+        self.emit(Action::Join { name, origin: attempt, address: from.clone(), replaces })?;
         self.checkpoint()?;
-        let generation = self.cells.generation;
-        let session = Session {
-            snapshot: self.cells.storage.snapshot(),
-            generation,
-            number: 0,
-            chunk: self.records.encode(),
-            next: Some((0, vec![generation])),
-            heard_at: self.now.millis,
-        };
-        self.sessions.open.insert(attempt, session);
-        self.hear_fetch(from, attempt, 0, 0)
+        let (snapshot, records) = (self.cells.storage.snapshot(), codec::encode(&self.records));
+        self.sessions
+            .open
+            .insert(attempt, Source::new(snapshot, self.cells.generation, Space::GENERATIONAL, records));
+        self.hear_fetch(from, attempt, (0, 0))
     }
 
     /// `None` while an origin that was in touch a moment ago has yet to answer.
@@ -163,29 +119,16 @@ impl Replica {
         names.find(is_free).unwrap_or_default()
     }
 
-    pub(super) fn hear_fetch(
-        &mut self,
-        from: Address,
-        attempt: Origin,
-        chunk: u64,
-        offset: u64,
-    ) -> Result<()> {
-        let Some(mut session) = self.sessions.open.remove(&attempt) else {
+    pub(super) fn hear_fetch(&mut self, from: Address, attempt: Origin, position: (u64, u64)) -> Result<()> {
+        let Some(mut source) = self.sessions.open.remove(&attempt) else {
             self.send(from, &Message::Abandon { attempt });
             return Ok(());
         };
-        let frame_bytes = self.config.sizes.frame_bytes;
-        session.heard_at = self.now.millis;
-        if chunk == session.number + 1 {
-            session.advance(frame_bytes * 3 / 4)?;
+        source.heard_at = self.now.millis;
+        if let Some(slice) = source.slice(position, self.config.sizes.frame_bytes, |_, _| Ok(true))? {
+            self.send(from, &Message::Chunk { attempt, chunk: position.0, slice });
         }
-        if chunk == session.number {
-            self.send(
-                from,
-                &Message::Chunk { attempt, chunk, slice: Slice::of(&session.chunk, offset, frame_bytes) },
-            );
-        }
-        self.sessions.open.insert(attempt, session);
+        self.sessions.open.insert(attempt, source);
         Ok(())
     }
 }

@@ -110,7 +110,8 @@ impl Replica {
         let stable = self.stable()?;
         self.seal();
         let unstable = self.history.firsts_beyond(&self.cells, &self.records.progress.applied, &stable)?;
-        let point = unstable.iter().map(|run| run.header.hlc).min();
+        let condensed = self.records.condensed.oldest.filter(|_| self.has_condensed_beyond(&stable));
+        let point = unstable.iter().map(|run| run.header.hlc).chain(condensed).min();
         Ok((stable, point.unwrap_or_else(|| self.reader.clock.now(self.now.wall_millis))))
     }
 
@@ -141,7 +142,7 @@ impl Replica {
         if let Ok(stable) = self.stable() {
             self.trim(&stable);
         }
-        Ok(())
+        self.consider_condensing()
     }
 
     /// Drops stable events from history, and reaps the epochs whose retirement is among them.
@@ -150,6 +151,7 @@ impl Replica {
         if trimmed > 0 {
             self.raise_floor(stable);
             self.history.trim(&mut self.cells, &self.records.ledger.trimmed, stable);
+            self.trim_condensed(stable);
             self.records.ledger.edit().trimmed.join(stable);
             self.notice(Notice::Trimmed(trimmed));
             self.reap();

@@ -3,13 +3,13 @@
 
 use super::{Replica, api::*};
 use crate::cells::Tombstone;
-use crate::crdt::Kind;
-use crate::event::{Action, At, Header, Op, Run, Write, Writes};
+use crate::crdt::{Kind, Trace, lww};
+use crate::event::{Action, At, Life, Op, Run, Write, Writes};
 use crate::ids::digest;
 use crate::keys::{self, Generation, RowKey};
 use crate::records::{Phase, Records, SET_ASIDE, UNSETTLED};
 use crate::storage::{Rows, Space, Span};
-use crate::{Dot, Error, Name, Result, Stamp, TableId, codec};
+use crate::{Dot, Error, Name, Range, Result, Settings, Stamp, TableId, codec};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -30,8 +30,10 @@ fn decode(row: &[u8]) -> Result<Record<'_>> {
 enum Place {
     /// The operations themselves. Registers need none, since a cell shows its last write whole.
     History,
+    Condensed,
     Cells,
     Tombstones,
+    Markers,
     /// Rows of the snapshot that this member once had and has since removed without trace.
     Absences,
 }
@@ -46,8 +48,12 @@ pub struct Search {
 
 impl Search {
     fn new(by_rows: bool) -> Self {
-        let first = if by_rows { Place::Absences } else { Place::History };
-        Self { places: vec![Place::Tombstones, Place::Cells, first], cursor: None, by_rows }
+        let first: &[Place] = if by_rows { &[Place::Absences] } else { &[Place::Condensed, Place::History] };
+        Self {
+            places: [&[Place::Markers, Place::Tombstones, Place::Cells], first].concat(),
+            cursor: None,
+            by_rows,
+        }
     }
 }
 
@@ -70,6 +76,11 @@ impl Replica {
         let Some(&place) = search.places.last() else { return Ok(false) };
         let (space, generation) = match place {
             Place::History => (Space::History, self.cells.generation),
+            Place::Condensed => (Space::Condensed, self.cells.generation),
+            Place::Markers => {
+                search.places.pop();
+                return self.find_markers(snapshot).map(|()| true);
+            }
             Place::Cells => (Space::Cells, self.cells.generation),
             Place::Tombstones => (Space::Tombstones, self.cells.generation),
             Place::Absences => (Space::Cells, staged),
@@ -81,7 +92,7 @@ impl Replica {
             search.places.pop();
         }
         for (key, row) in rows {
-            if let Place::History = place {
+            if let Place::History | Place::Condensed = place {
                 let run = Run::decode(row)?;
                 if snapshot.holds(run.header.last()) {
                     continue;
@@ -100,29 +111,37 @@ impl Replica {
                 continue;
             }
             let mut found = match place {
+                Place::Cells if self.cells.shades.hide(&key, &row)? => continue,
                 Place::Cells => writes_in(&parsed, &row, |dot| !snapshot.holds(dot))?,
                 Place::Tombstones => removals_in(&parsed, &row)?,
                 _ => self.absence(&parsed, &key, &row)?.into_iter().collect(),
             };
-            found.retain(|(event, _)| matches!(place, Place::Absences) || !snapshot.holds(event.dot));
-            for (event, op) in found {
+            found.retain(|trace| matches!(place, Place::Absences) || !snapshot.holds(trace.event.dot));
+            for trace in found {
                 // A counter's row gives its total, part of which the group may have counted.
-                let never_left = self.never_left(event.dot) && !matches!(op, Op::Add(_));
-                self.stash(
-                    UNSETTLED,
-                    Write { table: parsed.table, cell: &parsed.cell(), op },
-                    event,
-                    never_left,
-                )?;
+                let never_left = self.never_left(trace.event.dot) && !matches!(trace.op, Op::Add(_));
+                self.stash_trace(UNSETTLED, &parsed, trace, never_left)?;
             }
         }
         Ok(true)
+    }
+
+    fn find_markers(&mut self, snapshot: &Records) -> Result<()> {
+        let markers = self.records.markers.values().filter(|marker| !snapshot.holds(marker.event.dot));
+        for marker in markers.cloned().collect::<Vec<_>>() {
+            let Range { table, from, to } = &marker.range;
+            let at = if table.kind() == Kind::LwwRegister { At::Stamp(marker.stamp) } else { At::Now };
+            self.stash(UNSETTLED, Write::new(*table, from, Op::ClearRange(at, to)), marker.event, false)?;
+        }
+        Ok(())
     }
 
     fn find_in_run(&mut self, run: &Run) -> Result<()> {
         for event in run.events()? {
             if let Action::Write(write) = event.action
                 && write.table.kind() != Kind::LwwRegister
+                && !matches!(write.op, Op::ClearRange(..))
+                && !self.is_beaten_by_a_range(&write, event.stamp, &run.header.context)
             {
                 self.stash(UNSETTLED, write, event.stamp, self.never_left(event.stamp.dot))?;
             }
@@ -130,17 +149,24 @@ impl Replica {
         Ok(())
     }
 
+    fn is_beaten_by_a_range(&self, write: &Write, event: Stamp, context: &crate::Frontier) -> bool {
+        let saw = |marker: Dot| {
+            if marker.epoch == event.dot.epoch {
+                marker < event.dot
+            } else {
+                self.records.epochs.holds(context, marker)
+            }
+        };
+        let key = keys::cell(self.cells.generation, write.table, write.cell);
+        self.cells.shades.over(&key).is_some_and(|shade| !shade.events.dots().all(saw))
+    }
+
     pub(super) fn forget_unsettled(&mut self) {
         self.cells.batch.clear(Space::Records, Span::prefix(&[UNSETTLED], 0));
     }
 
     /// The removal that must have happened here, if this member applied a row's write and lacks the row.
-    fn absence<'a>(
-        &mut self,
-        parsed: &RowKey<'a>,
-        key: &[u8],
-        row: &'a [u8],
-    ) -> Result<Option<(Stamp, Op<'a>)>> {
+    fn absence<'a>(&mut self, parsed: &RowKey<'a>, key: &[u8], row: &'a [u8]) -> Result<Option<Trace<'a>>> {
         let crdt = parsed.table.kind().crdt();
         let traces = crdt.traces(parsed, row)?;
         let own_key = keys::in_generation(self.cells.generation, key);
@@ -155,14 +181,23 @@ impl Replica {
         let (entry, beaten) = match &newest.op {
             Op::Set(At::Stamp(stamp), _) => (Vec::new(), *stamp),
             Op::Edit(edits) => (edits.iter().flat_map(|edit| edit.entry.to_vec()).collect(), newest.event),
-            _ => return Ok(None),
+            _ => (Vec::new(), newest.event),
         };
-        let stamp = Stamp { dot: Dot { number: u64::MAX, ..beaten.dot }, ..beaten };
-        Ok(crdt.removal(entry.into(), stamp).map(|op| (stamp, op)))
+        let event = Stamp { dot: Dot { number: u64::MAX, ..beaten.dot }, ..beaten };
+        // Only a range delete takes a row from a type that has no removal.
+        let op = crdt.removal(entry.into(), event).unwrap_or(Op::ClearRange(At::Now, &[]));
+        Ok(Some(Trace { event, op, expires: None }))
     }
 
     fn never_left(&self, dot: Dot) -> bool {
         dot.epoch == self.epoch && dot.number > self.peers.shipped
+    }
+
+    fn stash_trace(&mut self, list: u8, key: &RowKey, trace: Trace, never_left: bool) -> Result<()> {
+        let (cell, life) = (key.cell(), trace.expires.map_or(Life::ForEver, Life::Until));
+        let end = keys::after(&cell);
+        let op = if let Op::ClearRange(at, _) = trace.op { Op::ClearRange(at, &end) } else { trace.op };
+        self.stash(list, Write { table: key.table, cell: &cell, op, life }, trace.event, never_left)
     }
 
     fn stash(&mut self, list: u8, write: Write, event: Stamp, never_left: bool) -> Result<()> {
@@ -207,7 +242,8 @@ impl Replica {
             // It carries its own stamp, and the rule for caller timestamps settles it.
             return Ok(true);
         }
-        let removes = matches!(&write.op, Op::Edit(edits) if edits.iter().any(|edit| edit.value.is_none()));
+        let removes = matches!(write.op, Op::ClearRange(..))
+            || matches!(&write.op, Op::Edit(edits) if edits.iter().any(|edit| edit.value.is_none()));
         let floor = self.records.catalog.get(write.table).map_or(0, |table| table.floor);
         if !never_left || removes || event.hlc <= floor {
             return Ok(false);
@@ -217,12 +253,12 @@ impl Replica {
     }
 
     /// The original has arrived after all.
-    pub(super) fn strike_strays(&mut self, run: &Header) -> Result<()> {
+    pub(super) fn strike_strays(&mut self, first: Dot, last: Dot) -> Result<()> {
         if self.identity.strays == 0 {
             return Ok(());
         }
-        let from = keys::event(SET_ASIDE, Dot { epoch: run.epoch, number: run.first });
-        let to = keys::prefix_end(&keys::event(SET_ASIDE, run.last()));
+        let from = keys::event(SET_ASIDE, first);
+        let to = keys::prefix_end(&keys::event(SET_ASIDE, last));
         for (key, _) in self.cells.page(Space::Records, &from, &to, usize::MAX)?.0 {
             self.reached("a stray's original arrived");
             self.drop_stray(key);
@@ -230,9 +266,29 @@ impl Replica {
         Ok(())
     }
 
+    /// Drops the strays that an erasure has beaten. One of a table that lost its name counts too.
+    pub(super) fn drop_strays_in(&mut self, ranges: &[Range], erased: Stamp) -> Result<()> {
+        let mut beaten = Vec::new();
+        self.cells.scan_prefix(Space::Records, &[SET_ASIDE], &mut |key, row| {
+            let Record { write, event, .. } = decode(row)?;
+            let own = write.range();
+            let within = |range: &Range| {
+                range.table.with_kind(own.table.kind()) == own.table
+                    && range.from <= own.from
+                    && own.to <= range.to
+            };
+            let is_newer = own.table.kind() == Kind::LwwRegister && write.op.at().stamp(event) > erased;
+            beaten.extend((!is_newer && ranges.iter().any(within)).then(|| key.to_vec()));
+            Ok(true)
+        })?;
+        beaten.into_iter().for_each(|key| self.drop_stray(key));
+        Ok(())
+    }
+
     fn drop_stray(&mut self, key: Vec<u8>) {
         self.identity.edit().strays -= 1;
         self.cells.batch.delete(Space::Records, key);
+        self.erasing.stir(self.now);
         self.changed();
     }
 
@@ -254,10 +310,10 @@ impl Replica {
         for key in ids.iter().map(|id| key_of(id)) {
             let Some(row) = self.cells.get(Space::Records, &key)? else { continue };
             let Record { table, mut write, .. } = decode(&row)?;
-            if let Op::Set(at, _) | Op::Clear(at) = &mut write.op {
+            if let Op::Set(at, _) | Op::Clear(at) | Op::ClearRange(at, _) = &mut write.op {
                 *at = At::Now;
             }
-            self.declare(table, write.table.kind())?;
+            self.declare(table, write.table.kind(), Settings::default())?;
             self.make_room(row.len());
             self.issue(write)?;
             self.drop_stray(key);
@@ -298,10 +354,17 @@ impl Replica {
             )?;
             for (key, row) in &rows {
                 let parsed = RowKey::parse(key)?;
-                for (event, op) in writes_in(&parsed, row, |_| true)? {
-                    self.stash(SET_ASIDE, Write { table: loser, cell: &parsed.cell(), op }, event, false)?;
+                let is_hidden = self.cells.shades.hide(key, row)?;
+                for trace in writes_in(&parsed, row, |_| !is_hidden)? {
+                    self.stash_trace(SET_ASIDE, &parsed, trace, false)?;
+                }
+                if loser.kind() == Kind::LwwRegister {
+                    self.cells.supersede(key, &lww::live_version(row)?, false);
                 }
                 self.cells.batch.delete(Space::Cells, key.clone());
+            }
+            if !self.cells.page(Space::Versions, &prefix, &keys::prefix_end(&prefix), 0)?.0.is_empty() {
+                self.cells.batch.clear(Space::Versions, Span::prefix(&prefix, 0));
             }
             if !rows.is_empty() {
                 self.raise_floor(&stable);
@@ -318,23 +381,19 @@ fn key_of(id: &[u8]) -> Vec<u8> {
 }
 
 /// The chosen writes that a live row shows. A number stands once, however many wrote it.
-fn writes_in<'a>(
-    key: &RowKey<'a>,
-    row: &'a [u8],
-    chosen: impl Fn(Dot) -> bool,
-) -> Result<Vec<(Stamp, Op<'a>)>> {
-    let traces = key.table.kind().crdt().traces(key, row)?.into_iter();
-    let mut writes: Vec<_> =
-        traces.filter(|trace| chosen(trace.event.dot)).map(|trace| (trace.event, trace.op)).collect();
-    writes.dedup_by(|(_, op), (_, earlier)| op == earlier);
+fn writes_in<'a>(key: &RowKey<'a>, row: &'a [u8], chosen: impl Fn(Dot) -> bool) -> Result<Vec<Trace<'a>>> {
+    let mut writes = key.table.kind().crdt().traces(key, row)?;
+    writes.retain(|trace| chosen(trace.event.dot));
+    writes.dedup_by(|trace, earlier| trace.op == earlier.op);
     Ok(writes)
 }
 
-fn removals_in<'a>(key: &RowKey<'a>, row: &'a [u8]) -> Result<Vec<(Stamp, Op<'a>)>> {
+fn removals_in<'a>(key: &RowKey<'a>, row: &'a [u8]) -> Result<Vec<Trace<'a>>> {
     let tombstone = Tombstone::decode(row)?;
     let entry = key.inline_entry().unwrap_or(tombstone.long_entry);
     let removal = |removal: crate::cells::Removal| {
-        Some((removal.event, key.table.kind().crdt().removal(entry.into(), removal.stamp())?))
+        let op = key.table.kind().crdt().removal(entry.into(), removal.stamp())?;
+        Some(Trace { event: removal.event, op, expires: None })
     };
     Ok(tombstone.removals().filter_map(removal).collect())
 }

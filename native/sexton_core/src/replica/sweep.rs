@@ -1,84 +1,82 @@
-//! The sweep: a scan of the tombstones alone, in short batches with writes in between.
+//! The sweep: a pass over each kind of garbage, in short batches with writes in between.
 
 use super::stability::stall_of;
+use super::survey::Survey;
 use super::{Replica, api::*};
-use crate::cells::Tombstone;
-use crate::crdt::{Licence, Verdict};
 use crate::hlc::Hlc;
-use crate::keys::{self, RowKey};
-use crate::storage::{Rows, Space, Span};
-use crate::{Error, Frontier, Result, TableId, codec};
-
-/// Fewer neighbours than this are deleted one by one, since each range delete slows later reads.
-const SHORTEST_RANGE: usize = 16;
+use crate::{Dot, Error, Frontier, Result, Stall};
 
 #[derive(Default)]
 pub struct Sweep {
     pass: Option<Pass>,
     /// Callers that asked during a pass, and get a whole one of their own.
     queued: Vec<Ticket>,
-    /// The licence of the last pass, if another under it would find nothing.
+    /// A budget or an erasure needs a pass that has not begun yet.
+    pub wanted: bool,
+    begun: u64,
+    /// The licence of the last pass, if another under it would find no tombstone.
     spent: Option<Frontier>,
+    /// Where the members stood for the last pass over old versions.
+    surveyed: Vec<Frontier>,
 }
 
 impl Sweep {
     pub fn callers(&self) -> impl Iterator<Item = Ticket> {
         self.pass.iter().flat_map(|pass| &pass.callers).chain(&self.queued).copied()
     }
+
+    /// A number that `has_finished` passes once a whole pass has been made from now on.
+    pub fn want(&mut self) -> u64 {
+        self.wanted = true;
+        self.begun + 1
+    }
+
+    pub fn has_finished(&self, pass: u64) -> bool {
+        self.begun - u64::from(self.pass.is_some()) >= pass
+    }
+}
+
+/// In this order, since each may be all that keeps the next. The first two need no licence.
+enum Stage {
+    /// The rows that a range marker hides.
+    Hidden(Dot),
+    Versions(Box<Survey>),
+    Expired,
+    Tombstones,
+    Marker(Dot),
 }
 
 struct Pass {
-    stable: Frontier,
-    point: Hlc,
-    cursor: Vec<u8>,
-    swept: Swept,
-    held_back: bool,
+    licence: std::result::Result<(Frontier, Hlc), Stall>,
+    /// Taken from the end.
+    stages: Vec<Stage>,
+    work: Work,
     callers: Vec<Ticket>,
 }
 
-/// What one batch has decided.
+/// What the stages of a pass share.
 #[derive(Default)]
-struct Harvest {
-    spans: Vec<Span>,
-    singles: Vec<Vec<u8>>,
-    /// The first keys of the present stretch of discards, its last key and its length.
-    stretch: Vec<Vec<u8>>,
-    last: Vec<u8>,
-    length: u64,
-    rewritten: Vec<(Vec<u8>, Vec<u8>)>,
-    kept: Vec<Vec<u8>>,
-    floors: Vec<(TableId, Hlc)>,
+pub struct Work {
+    /// Where the present stage goes on, if it has begun.
+    pub cursor: Option<Vec<u8>>,
+    /// The rows that this turn may still look at.
+    pub allowance: usize,
+    pub swept: Swept,
+    /// A tombstone was kept for some reason other than the licence.
+    pub held_back: bool,
+    pub dropped_markers: bool,
 }
 
-impl Harvest {
-    fn discard(&mut self, key: &[u8]) {
-        if self.stretch.len() < SHORTEST_RANGE {
-            self.stretch.push(key.to_vec());
+impl Work {
+    /// Counts a row or, with the allowance spent, notes that the next batch starts with it.
+    pub fn takes(&mut self, key: &[u8]) -> bool {
+        if self.allowance == 0 {
+            self.cursor = Some(key.to_vec());
+            return false;
         }
-        key.clone_into(&mut self.last);
-        self.length += 1;
-    }
-
-    fn keep(&mut self, key: &[u8]) {
-        self.end_stretch();
-        self.kept.push(key.to_vec());
-    }
-
-    fn end_stretch(&mut self) {
-        let rows = std::mem::take(&mut self.length);
-        if self.stretch.len() == SHORTEST_RANGE {
-            self.spans.push(Span { from: self.stretch.swap_remove(0), to: keys::after(&self.last), rows });
-            self.stretch.clear();
-        }
-        self.singles.append(&mut self.stretch);
-    }
-
-    fn raise_floor(&mut self, table: TableId, tombstone: &Tombstone) {
-        let newest = tombstone.newest();
-        match self.floors.last_mut() {
-            Some((last, floor)) if *last == table => *floor = newest.max(*floor),
-            _ => self.floors.push((table, newest)),
-        }
+        self.allowance -= 1;
+        self.swept.scanned += 1;
+        true
     }
 }
 
@@ -88,7 +86,9 @@ impl Replica {
         if let Err(stall) = stall_of(self.licence())? {
             let held_by = self.holders();
             self.notice(Notice::Stalled { stall: Some(stall.clone()), held_by, lasting: false });
-            return Err(stall.into());
+            if !self.is_serving() {
+                return Err(stall.into());
+            }
         }
         self.sweep.queued.push(ticket);
         Ok(())
@@ -97,101 +97,91 @@ impl Replica {
     pub(super) fn reclaim_tick(&mut self) -> Result<()> {
         let licence = stall_of(self.licence())?;
         self.name_holders(licence.as_ref().err());
-        if let Ok((stable, point)) = licence
-            && self.sweep.pass.is_none()
-            && self.cells.tombstones > 0
-            && self.sweep.spent.as_ref() != Some(&stable)
-        {
-            self.begin_pass(stable, point);
+        if self.is_serving() && self.sweep.pass.is_none() {
+            self.begin_pass(licence);
         }
         Ok(())
     }
 
-    fn begin_pass(&mut self, stable: Frontier, point: Hlc) {
-        self.raise_floor(&stable);
-        if self.cells.tombstones > 0 {
-            self.cells.begin_pass();
+    /// A pass that nobody waits for leaves out the stages that would find nothing new.
+    fn begin_pass(&mut self, licence: std::result::Result<(Frontier, Hlc), Stall>) {
+        let callers = std::mem::take(&mut self.sweep.queued);
+        let (wanted, standing) = (std::mem::take(&mut self.sweep.wanted), self.standing());
+        let markers = &self.records.markers;
+        let uncleared = markers.iter().filter(|(_, marker)| !marker.cleared);
+        let mut stages: Vec<Stage> = uncleared.map(|(&dot, _)| Stage::Hidden(dot)).collect();
+        if wanted || !callers.is_empty() || standing != self.sweep.surveyed {
+            let surveys = self.records.catalog.versioned().map(|table| Survey::dropping(table.id));
+            stages.extend(surveys.map(|survey| Stage::Versions(Box::new(survey))));
+            self.sweep.surveyed = standing;
         }
-        let (cursor, callers) = (vec![self.cells.generation], std::mem::take(&mut self.sweep.queued));
-        self.sweep.pass =
-            Some(Pass { stable, point, cursor, swept: Swept::default(), held_back: false, callers });
+        if let Ok((stable, _)) = &licence {
+            stages
+                .extend(self.records.catalog.tables().any(|table| table.expiring).then_some(Stage::Expired));
+            let may_find = !callers.is_empty() || self.sweep.spent.as_ref() != Some(stable);
+            stages.extend((self.cells.tombstones > 0 && may_find).then_some(Stage::Tombstones));
+            stages.extend(markers.keys().copied().map(Stage::Marker));
+            if !stages.is_empty() {
+                self.raise_floor(stable);
+            }
+        }
+        stages.reverse();
+        self.sweep.begun += 1;
+        self.sweep.pass = Some(Pass { licence, stages, work: Work::default(), callers });
     }
 
     pub(super) fn abandon_sweep(&mut self, why: &Error) {
         let sweep = std::mem::take(&mut self.sweep);
-        self.effects.extend(sweep.callers().map(|ticket| Effect::Reply(ticket, Err(why.clone()))));
+        let callers = sweep.callers().chain(self.plans.drain(..).map(|(ticket, _)| ticket));
+        self.effects.extend(callers.map(|ticket| Effect::Reply(ticket, Err(why.clone()))));
     }
 
     /// Does one batch, and says whether there is more to do.
     pub(super) fn advance_sweep(&mut self) -> Result<bool> {
-        if self.sweep.pass.is_none() && !self.sweep.queued.is_empty() {
-            match stall_of(self.licence())? {
-                Ok((stable, point)) => self.begin_pass(stable, point),
-                Err(stall) => self.abandon_sweep(&stall.into()),
-            }
+        if self.sweep.pass.is_none() && (self.sweep.wanted || !self.sweep.queued.is_empty()) {
+            let licence = stall_of(self.licence())?;
+            self.begin_pass(licence);
         }
         let Some(mut pass) = self.sweep.pass.take() else { return Ok(false) };
-        let more = if self.cells.tombstones > 0 { self.sweep_batch(&mut pass) } else { Ok(false) };
-        if more != Ok(false) {
+        let outcome = self.sweep_batch(&mut pass);
+        if outcome.is_err() || !pass.stages.is_empty() {
             self.sweep.pass = Some(pass);
-            return more;
+            return outcome.map(|()| true);
         }
-        self.cells.end_pass();
-        self.sweep.spent = (!pass.held_back).then_some(pass.stable);
-        self.notice(Notice::Swept(pass.swept));
-        self.effects
-            .extend(pass.callers.iter().map(|&ticket| Effect::Reply(ticket, Ok(Reply::Swept(pass.swept)))));
-        Ok(!self.sweep.queued.is_empty())
+        let Pass { licence, work: Work { swept, dropped_markers, .. }, callers, .. } = pass;
+        if dropped_markers {
+            self.cells.shades = self.records.markers.values().collect();
+            self.view_changed = true;
+        }
+        self.judge_budgets();
+        if swept.scanned > 0 || (licence.is_ok() && !callers.is_empty()) {
+            self.notice(Notice::Swept(swept));
+        }
+        let reply = licence.map(|_| Reply::Swept(swept)).map_err(Error::from);
+        self.effects.extend(callers.into_iter().map(|ticket| Effect::Reply(ticket, reply.clone())));
+        Ok(self.sweep.wanted || !self.sweep.queued.is_empty())
     }
 
-    fn sweep_batch(&mut self, pass: &mut Pass) -> Result<bool> {
-        let licence = Licence { stable: &pass.stable, point: pass.point, epochs: &self.records.epochs };
-        let pending = self.inbox.pending_cells(self.cells.generation);
-        let (mut harvest, mut next, swept) = (Harvest::default(), None, &mut pass.swept);
-        let (stop_at, discarded_before) =
-            (swept.scanned + self.config.sizes.sweep_rows as u64, swept.discarded);
-        let end = keys::prefix_end(&[self.cells.generation]);
-        self.cells.scan(Space::Tombstones, &pass.cursor, &end, &mut |key, row| {
-            if swept.scanned == stop_at {
-                next = Some(key.to_vec());
-                return Ok(false);
+    fn sweep_batch(&mut self, Pass { licence, stages, work, .. }: &mut Pass) -> Result<()> {
+        work.allowance = self.config.sizes.sweep_rows;
+        while work.allowance > 0
+            && let Some(stage) = stages.last_mut()
+        {
+            match (stage, &*licence) {
+                (Stage::Hidden(marker), _) => self.clear_hidden(*marker, work)?,
+                (Stage::Versions(survey), _) => self.drop_versions(survey, work)?,
+                (Stage::Expired, Ok(licence)) => self.drop_expired(licence, work)?,
+                (Stage::Tombstones, Ok(licence)) => {
+                    self.drop_tombstones(licence, work)?;
+                    self.sweep.spent = (work.cursor.is_none() && !work.held_back).then(|| licence.0.clone());
+                }
+                (Stage::Marker(marker), Ok(licence)) => self.drop_marker(*marker, licence, work)?,
+                (_, Err(_)) => {}
             }
-            swept.scanned += 1;
-            let (parsed, tombstone) = (RowKey::parse(key)?, Tombstone::decode(row)?);
-            let is_pending = !pending.is_empty() && pending.contains(parsed.cell_prefix());
-            let verdict = parsed.table.kind().crdt().verdict(&tombstone, &licence);
-            pass.held_back |= is_pending;
-            match if is_pending { Verdict::Keep } else { verdict } {
-                Verdict::Keep => {
-                    swept.skipped += 1;
-                    harvest.keep(key);
-                    return Ok(true);
-                }
-                Verdict::Rewrite(rest) => {
-                    swept.rewritten += 1;
-                    harvest.rewritten.push((key.to_vec(), codec::encode(&rest)));
-                    harvest.keep(key);
-                }
-                Verdict::Discard => {
-                    swept.discarded += 1;
-                    harvest.discard(key);
-                }
+            if work.cursor.is_none() {
+                stages.pop();
             }
-            harvest.raise_floor(parsed.table, &tombstone);
-            Ok(true)
-        })?;
-        self.cells.tombstones -= pass.swept.discarded - discarded_before;
-        self.gather(harvest);
-        Ok(next.map(|next| pass.cursor = next).is_some())
-    }
-
-    fn gather(&mut self, mut harvest: Harvest) {
-        harvest.end_stretch();
-        let cells = &mut self.cells;
-        harvest.spans.into_iter().for_each(|span| cells.batch.clear(Space::Tombstones, span));
-        harvest.singles.into_iter().for_each(|key| cells.batch.delete(Space::Tombstones, key));
-        harvest.rewritten.into_iter().for_each(|(key, row)| cells.batch.put(Space::Tombstones, key, row));
-        harvest.kept.iter().for_each(|key| cells.survives(key));
-        harvest.floors.into_iter().for_each(|(table, floor)| self.records.catalog.raise_floor(table, floor));
+        }
+        Ok(())
     }
 }

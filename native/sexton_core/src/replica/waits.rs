@@ -1,8 +1,10 @@
 //! Callers that wait on other members. Each wait ends, and says whom it waited for.
 
+use super::pins::Forward;
 use super::{POLL_MILLIS, Replica, api::*};
 use crate::frame::Message;
-use crate::{Address, Error, Frontier, Origin, Result, State};
+use crate::{Address, Error, Frontier, Label, Origin, Result, State, TableId};
+use std::collections::BTreeMap;
 
 /// How long an exchange bears with a member that is not connected, with a silent one, and with
 /// no progress at all.
@@ -22,11 +24,31 @@ pub struct Wait {
 pub enum Goal {
     Serving,
     Ready,
-    Held { events: Frontier, quorum: Quorum },
+    Held {
+        events: Frontier,
+        quorum: Quorum,
+    },
+    /// With what each member held when it first answered `round`.
+    CaughtUp {
+        round: u64,
+        answers: BTreeMap<Origin, Frontier>,
+        quorum: Quorum,
+    },
+    Forward(Box<Forward>),
+    Erased(Label),
     Sync(Exchange),
-    Retire { exchange: Exchange, reaped_before: usize, proposed: bool },
+    Retire {
+        exchange: Exchange,
+        reaped_before: usize,
+        proposed: bool,
+    },
     Resign(Exchange),
-    Join { address: Address, merge: Merge, asked_at: Option<u64>, begun: bool },
+    Join {
+        address: Address,
+        merge: Merge,
+        asked_at: Option<u64>,
+        begun: bool,
+    },
 }
 
 /// Rounds made one after another, until a frontier is stable everywhere.
@@ -40,12 +62,37 @@ pub struct Exchange {
 impl Replica {
     /// Returns the `None` that stands for a later reply.
     pub(super) fn wait(&mut self, ticket: Ticket, goal: Goal, timeout: u64) -> Option<Reply> {
-        if matches!(goal, Goal::Ready) {
+        if matches!(goal, Goal::Ready | Goal::CaughtUp { .. } | Goal::Erased(_)) {
             self.start_round();
         }
         let began = self.now.millis;
         self.waits.push(Wait { ticket, goal, began, deadline: began.saturating_add(timeout) });
         None
+    }
+
+    pub(super) fn goal_of(&mut self, ticket: Ticket) -> Option<&mut Goal> {
+        self.waits.iter_mut().find(|wait| wait.ticket == ticket).map(|wait| &mut wait.goal)
+    }
+
+    pub(super) fn catch_up(
+        &mut self,
+        ticket: Ticket,
+        table: TableId,
+        quorum: Option<Quorum>,
+        timeout: u64,
+    ) -> Result<Option<Reply>> {
+        self.state().serving()?;
+        // A backup that is being looked into has nobody to ask.
+        let own =
+            self.versioned.get(&table).filter(|_| !self.config.read_only).map(|versioning| versioning.r);
+        match quorum.or(own).filter(|&quorum| self.needed(quorum) > 1) {
+            None => Ok(Some(Reply::Done)),
+            Some(_) if self.config.read_only => Err(Error::NoQuorum(self.other_names())),
+            Some(quorum) => {
+                let goal = Goal::CaughtUp { round: self.peers.round + 1, answers: BTreeMap::new(), quorum };
+                Ok(self.wait(ticket, goal, timeout))
+            }
+        }
     }
 
     pub(super) fn exchange(&mut self, ticket: Ticket, goal: impl FnOnce(Exchange) -> Goal) -> Result<()> {
@@ -65,7 +112,10 @@ impl Replica {
 
     /// Whether a caller is waiting for peers to make something durable.
     pub(super) fn is_urgent(&self) -> bool {
-        self.waits.iter().any(|wait| !matches!(wait.goal, Goal::Serving | Goal::Ready | Goal::Join { .. }))
+        let is_patient = |wait: &Wait| {
+            matches!(wait.goal, Goal::Serving | Goal::Ready | Goal::Join { .. } | Goal::Forward(_))
+        };
+        !self.waits.iter().all(is_patient) || self.erasing.eager_for(self.now).is_some()
     }
 
     pub(super) fn is_resigning(&self) -> bool {
@@ -92,19 +142,25 @@ impl Replica {
         });
     }
 
-    pub(super) fn advance_waits(&mut self) {
-        if self.waits.is_empty() {
-            return;
-        }
-        self.note_synced();
-        for mut wait in std::mem::take(&mut self.waits) {
-            match self.outcome(&mut wait) {
-                Some(result) => self.effects.push(Effect::Reply(wait.ticket, result)),
-                None => self.waits.push(wait),
+    pub(super) fn advance_waits(&mut self) -> Result<()> {
+        if !self.waits.is_empty() {
+            self.note_synced();
+            let mut fault = None;
+            for mut wait in std::mem::take(&mut self.waits) {
+                match self.outcome(&mut wait) {
+                    Some(result) => {
+                        fault =
+                            fault.or_else(|| result.as_ref().err().filter(|error| error.is_fault()).cloned());
+                        self.effects.push(Effect::Reply(wait.ticket, result));
+                    }
+                    None => self.waits.push(wait),
+                }
             }
+            fault.map_or(Ok(()), Err)?;
+            self.doubts.resigning = self.waits.iter().any(|wait| matches!(wait.goal, Goal::Resign(_)));
         }
-        self.doubts.resigning = self.waits.iter().any(|wait| matches!(wait.goal, Goal::Resign(_)));
         self.press_peers();
+        Ok(())
     }
 
     /// How soon after an answer a wait asks again: at once at first, then ever more slowly.
@@ -112,19 +168,21 @@ impl Replica {
         let paces = self.waits.iter().filter_map(|wait| {
             let age = self.now.millis - wait.began;
             match wait.goal {
-                Goal::Sync(_) | Goal::Retire { .. } | Goal::Resign(_) => {
+                Goal::Sync(_) | Goal::Retire { .. } | Goal::Resign(_) | Goal::Erased(_) => {
                     Some((age / 8).clamp(1, POLL_MILLIS))
                 }
-                Goal::Held { .. } | Goal::Ready => (age >= RETRY_MILLIS).then_some(RETRY_MILLIS),
-                Goal::Serving | Goal::Join { .. } => None,
+                Goal::Held { .. } | Goal::CaughtUp { .. } | Goal::Ready => {
+                    (age >= RETRY_MILLIS).then_some(RETRY_MILLIS)
+                }
+                Goal::Serving | Goal::Join { .. } | Goal::Forward(_) => None,
             }
         });
-        paces.min()
+        paces.chain(self.erasing.eager_for(self.now).map(|age| (age / 8).clamp(5, POLL_MILLIS))).min()
     }
 
     pub(super) fn waits_wake(&self) -> Option<u64> {
-        let deadline = self.waits.iter().map(|wait| wait.deadline.saturating_sub(self.now.millis)).min()?;
-        Some(deadline.min(self.pace().unwrap_or(POLL_MILLIS)).clamp(1, POLL_MILLIS))
+        let deadlines = self.waits.iter().map(|wait| wait.deadline.saturating_sub(self.now.millis));
+        Some(deadlines.chain(self.pace()).min()?.clamp(1, POLL_MILLIS))
     }
 
     fn press_peers(&mut self) {
@@ -168,12 +226,28 @@ impl Replica {
             (Goal::Serving, _) => Some(Ok(Reply::Done)),
             (Goal::Ready, _) if self.has_synced_with_majority() => Some(Ok(Reply::Done)),
             (Goal::Ready, _) => expired.then_some(Err(Error::Timeout)),
-            (Goal::Held { events, quorum }, _) => self.held(events, *quorum, expired),
+            (Goal::Held { events, quorum }, _) => {
+                self.count_in(*quorum, expired, |origin| self.holds_durably(origin, events))
+            }
+            (Goal::CaughtUp { round, answers, quorum }, _) => {
+                for (_, link) in self.others().filter_map(|(origin, _)| self.link_to(origin)) {
+                    if link.answered >= *round && self.is_recovered(link) {
+                        answers.entry(link.origin).or_insert_with(|| link.last_answer.clone());
+                    }
+                }
+                self.count_in(*quorum, expired, |origin| {
+                    answers.get(&origin).is_some_and(|held| self.records.covers(held))
+                })
+            }
+            (Goal::Forward(forward), _) => self.forwarded(wait.ticket, forward, expired),
+            (Goal::Erased(id), _) => self.erased(id, expired),
             (Goal::Sync(exchange), _) => self.synced(exchange, wait.began),
             (Goal::Resign(exchange), _) => self.resigned(exchange, wait.began),
             (Goal::Retire { exchange, reaped_before, proposed }, _) => {
                 if !*proposed && self.all_answered(exchange.round) {
-                    self.propose_retirement();
+                    if let Err(fault) = self.propose_retirement() {
+                        return Some(Err(fault));
+                    }
                     self.sync_due = true;
                     *proposed = true;
                     exchange.target.clone_from(&self.records.progress.applied);
@@ -207,26 +281,24 @@ impl Replica {
         self.is_seated() && !self.doubts.any() && 2 * (synced + 1) > self.member_count()
     }
 
-    fn held(&self, events: &Frontier, quorum: Quorum, expired: bool) -> Option<Result<Reply>> {
-        let holds = |origin| {
-            self.link_to(origin).is_some_and(|(_, link)| self.records.epochs.covers(&link.durable, events))
-                || self
-                    .records
-                    .ledger
-                    .counted
-                    .get(&origin)
-                    .is_some_and(|report| report.frontier.covers(events))
-        };
-        let members = self.member_count();
-        let needed = match quorum {
-            Quorum::Count(count) => count,
-            Quorum::Majority => members / 2 + 1,
-            Quorum::All => members,
-        };
-        if 1 + self.others().filter(|&(origin, _)| holds(origin)).count() >= needed {
+    fn holds_durably(&self, origin: Origin, events: &Frontier) -> bool {
+        self.link_to(origin).is_some_and(|(_, link)| self.records.epochs.covers(&link.durable, events))
+            || self.records.ledger.counted.get(&origin).is_some_and(|report| report.frontier.covers(events))
+    }
+
+    /// Ends a wait once enough members, this one among them, count.
+    fn count_in(
+        &self,
+        quorum: Quorum,
+        expired: bool,
+        counts: impl Fn(Origin) -> bool,
+    ) -> Option<Result<Reply>> {
+        let needed = self.needed(quorum);
+        if 1 + self.others().filter(|&(origin, _)| counts(origin)).count() >= needed {
             return Some(Ok(Reply::Done));
         }
-        (expired || needed > members).then(|| Err(Error::NoQuorum(self.names_where(|origin| !holds(origin)))))
+        let is_hopeless = expired || needed > self.member_count();
+        is_hopeless.then(|| Err(Error::NoQuorum(self.names_where(|origin| !counts(origin)))))
     }
 
     fn synced(&mut self, exchange: &mut Exchange, began: u64) -> Option<Result<Reply>> {

@@ -1,12 +1,12 @@
 //! Issuing this member's events, and applying anyone's.
 
 use super::waits::Goal;
-use super::{Replica, api::*};
-use crate::catalog::Table;
+use super::{Pin, Replica, api::*};
+use crate::catalog::Say;
 use crate::crdt::{Cause, Issue, Kind};
-use crate::event::{Action, Draft, Event, Header, Run, Write, Writes};
-use crate::records::Phase;
-use crate::{Dot, Epoch, Error, Frontier, Name, Result, Stamp, TableId, hlc, keys};
+use crate::event::{Action, At, Draft, Event, Header, Life, Op, Run, Write, Writes};
+use crate::ranges::Marker;
+use crate::{Dot, Epoch, Error, Frontier, Result, Stamp, TableId, hlc, keys, versions};
 use std::sync::Arc;
 
 /// How far ahead of the clock a caller's timestamp may be.
@@ -17,11 +17,11 @@ impl Replica {
         &mut self,
         ticket: Ticket,
         writes: &Writes,
-        quorum: Quorum,
+        quorum: Option<Quorum>,
         timeout: u64,
     ) -> Result<Option<Reply>> {
         self.accepting()?;
-        let first = self.next_dot();
+        let (first, quorum) = (self.next_dot(), quorum.unwrap_or(self.admit(writes)?));
         self.issue_together(writes)?;
         if quorum == Quorum::Count(1) {
             return Ok(Some(Reply::Done));
@@ -30,6 +30,19 @@ impl Replica {
         // A write that changed nothing stands on whatever was there before it.
         let applied = &self.records.progress.applied;
         let events = applied.dots().filter(|dot| dot.epoch == first.epoch || !applied.holds(first)).collect();
+        Ok(self.wait(ticket, Goal::Held { events, quorum }, timeout))
+    }
+
+    pub(super) fn await_writes(
+        &mut self,
+        ticket: Ticket,
+        table: TableId,
+        timeout: u64,
+    ) -> Result<Option<Reply>> {
+        let quorum = self.versioned.get(&table).map(|versioning| versioning.w);
+        let Some(quorum) = quorum.filter(|&w| w != Quorum::Count(1)) else { return Ok(Some(Reply::Done)) };
+        self.sync_due = true;
+        let events = self.records.progress.applied.dots().filter(|dot| dot.epoch == self.epoch).collect();
         Ok(self.wait(ticket, Goal::Held { events, quorum }, timeout))
     }
 
@@ -53,6 +66,9 @@ impl Replica {
         }
         self.seal();
         let before = (self.records.progress.clone(), self.cells.tombstones, self.effects.len());
+        let tables = std::iter::once(&first).chain(&rest).filter_map(|write| self.table(write.table).ok());
+        let weights: Vec<_> =
+            tables.filter(|table| table.is_versioned()).map(|table| (table.id, table.bytes)).collect();
         self.cells.batch.begin();
         let outcome = std::iter::once(first).chain(rest).try_for_each(|write| self.issue(write).map(drop));
         if outcome.is_ok() {
@@ -62,6 +78,9 @@ impl Replica {
             self.draft = None;
             self.effects.truncate(before.2);
             (self.records.progress, self.cells.tombstones) = (before.0, before.1);
+            for (table, bytes) in weights {
+                self.records.catalog.edit(table).into_iter().for_each(|table| table.bytes = bytes);
+            }
             self.reached("a batch was taken back");
         }
         outcome
@@ -75,60 +94,44 @@ impl Replica {
         }
     }
 
-    fn writable(&self, id: TableId) -> Result<&Table> {
-        let catalog = &self.records.catalog;
-        let table = catalog.get(id).ok_or(Error::NoSuchTable)?;
-        catalog.usurper(table).map_or(Ok(table), |owner| Err(Error::CrdtMismatch(owner.kind())))
-    }
-
     /// Says whether the write made an event. A refusal changes nothing.
     pub(super) fn issue(&mut self, write: Write) -> Result<bool> {
-        let Write { table, cell, op } = write;
-        let clock = self.reader.clock.peek().max(hlc::from_millis(self.now.wall_millis));
+        let Write { table: id, cell, op, life } = write;
+        let (table, wall_millis) = (self.writable(id)?, self.now.wall_millis);
+        let clock = self.reader.clock.peek().max(hlc::from_millis(wall_millis));
         let horizon = clock.saturating_add(hlc::from_millis(HORIZON_MILLIS));
-        let issue = Issue { dot: self.next_dot(), floor: self.writable(table)?.floor, horizon };
-        let key = keys::cell(self.cells.generation, table, cell);
-        let Some(op) = table.kind().crdt().settle(&self.cells, &key, op, &issue)? else { return Ok(false) };
+        let issue = Issue { dot: self.next_dot(), floor: table.floor, horizon };
+        let life = match (&op, life, table.settings().ttl.flatten()) {
+            (Op::Set(..), Life::For(ttl), _) | (Op::Set(..), Life::OfTable, Some(ttl)) => {
+                Life::Until(wall_millis.saturating_add(ttl))
+            }
+            (Op::Set(..), Life::Until(_), _) => life,
+            _ => Life::ForEver,
+        };
+        let key = keys::cell(self.cells.generation, id, cell);
+        let op = match op {
+            Op::ClearRange(_, to) => (cell < to).then_some(op),
+            _ => id.kind().crdt().settle(&self.cells, &key, op, &issue)?,
+        };
+        let Some(op) = op else { return Ok(false) };
         self.reader.clock.absorb(op.given_time().unwrap_or(0));
-        let event = self.record(Action::Write(Write { table, cell, op }));
+        let event = self.record(Action::Write(Write { table: id, cell, op, life }));
         if let Action::Write(write) = &event.action {
             self.apply_write(write, key, event.stamp, None)?;
         }
         Ok(true)
     }
 
-    pub(super) fn declare(&mut self, name: Name, kind: Kind) -> Result<TableId> {
-        let id = TableId::new(&name, kind);
-        match self.records.catalog.owner(&name) {
-            Some(owner) if owner == id => {}
-            Some(owner) => return Err(Error::CrdtMismatch(owner.kind())),
-            None if self.config.read_only => return Err(Error::ReadOnly),
-            None if matches!(self.identity.phase, Phase::Member | Phase::Settling) => {
-                self.emit(Action::Declare { name, kind })
-            }
-            // The bootstrap issues it.
-            None => self.add_table(Table { id, name, declared: None, floor: 0 }),
-        }
-        Ok(id)
-    }
-
-    fn add_table(&mut self, table: Table) {
-        let name = table.name.clone();
-        self.records.catalog.declare(table);
-        self.contested = true;
-        let owner = self.records.catalog.owner(&name);
-        self.reader.tables.write().extend(owner.map(|owner| (name, owner)));
-    }
-
-    pub(super) fn publish_tables(&self) {
-        *self.reader.tables.write() = self.records.catalog.owners().clone();
-    }
-
     /// Issues an event that is not a write.
-    pub(super) fn emit(&mut self, action: Action) {
+    pub(super) fn emit(&mut self, action: Action) -> Result<()> {
         self.make_room(0);
+        self.emit_in_run(action)
+    }
+
+    /// The same, as part of the run being written.
+    pub(super) fn emit_in_run(&mut self, action: Action) -> Result<()> {
         let event = self.record(action);
-        self.apply_other(&event);
+        self.apply_other(&event, None)
     }
 
     fn next_dot(&self) -> Dot {
@@ -176,6 +179,12 @@ impl Replica {
 
     /// Applies a peer's run, whose context has been normalised and is all applied.
     pub(super) fn apply_run(&mut self, run: &Arc<Run>, events: &[Event], context: &Frontier) -> Result<()> {
+        self.apply_events(events, context)?;
+        self.history.append(&mut self.cells, run, true);
+        self.strike_strays(run.header.first(), run.header.last())
+    }
+
+    pub(super) fn apply_events(&mut self, events: &[Event], context: &Frontier) -> Result<()> {
         self.seal();
         for event in events {
             self.reader.clock.absorb(event.stamp.hlc);
@@ -185,11 +194,10 @@ impl Replica {
                     let key = keys::cell(self.cells.generation, write.table, write.cell);
                     self.apply_write(write, key, event.stamp, Some(context))?;
                 }
-                _ => self.apply_other(event),
+                _ => self.apply_other(event, Some(context))?,
             }
         }
-        self.history.append(&mut self.cells, run, true);
-        self.strike_strays(&run.header)
+        Ok(())
     }
 
     fn advance_to(&mut self, stamp: Stamp) {
@@ -210,9 +218,10 @@ impl Replica {
         let progress = self.records.progress.edit();
         progress.writes.raise(stamp.dot);
         progress.ever_written = true;
-        let cause =
-            Cause { stamp, context: context.unwrap_or(&progress.applied), epochs: &self.records.epochs };
-        let took_effect = write.table.kind().crdt().apply(&mut self.cells, key, &write.op, &cause)?;
+        let took_effect = match write.op {
+            Op::ClearRange(at, _) => self.mark_range(write, at, stamp),
+            _ => self.change_cell(write, key, stamp, context)?,
+        };
         if took_effect && self.watched.contains(&write.table) {
             let hlc = write.op.given_time().unwrap_or(stamp.hlc);
             self.effects.push(Effect::Change { write: Writes::of(write), hlc, local: context.is_none() });
@@ -220,18 +229,72 @@ impl Replica {
         Ok(())
     }
 
-    fn apply_other(&mut self, event: &Event) {
-        match &event.action {
+    fn mark_range(&mut self, write: &Write, at: At, event: Stamp) -> bool {
+        let before = self.records.progress.applied.clone();
+        let marker = Marker { range: write.range(), event, stamp: at.stamp(event), before, cleared: false };
+        self.cells.shades.cast(&marker);
+        self.records.markers.insert(event.dot, marker);
+        self.view_changed = true;
+        self.review_budgets();
+        true
+    }
+
+    fn change_cell(
+        &mut self,
+        write: &Write,
+        key: Vec<u8>,
+        stamp: Stamp,
+        context: Option<&Frontier>,
+    ) -> Result<bool> {
+        let (kind, expires, table) =
+            (write.table.kind(), write.life.expires(), self.records.catalog.get(write.table));
+        let (versioned, expiring) =
+            table.map_or((false, false), |table| (table.is_versioned(), table.expiring));
+        if expires.is_some() && !expiring {
+            self.records.catalog.edit(write.table).into_iter().for_each(|table| table.expiring = true);
+        }
+        if versioned {
+            let value = if let Op::Set(_, value) = write.op { Some(value) } else { None };
+            self.charge(write.table, versions::weight(&key, value), value.is_some());
+        }
+        let context = context.unwrap_or(&self.records.progress.applied);
+        let cause = Cause { stamp, context, epochs: &self.records.epochs, expires, versioned, expiring };
+        // A register goes by its stamp instead.
+        let markers = self.cells.shades.over(&key).filter(|_| kind != Kind::LwwRegister);
+        if markers.is_some_and(|shade| !shade.events.dots().all(|marker| cause.saw(marker))) {
+            return Ok(false);
+        }
+        kind.crdt().apply(&mut self.cells, key, &write.op, &cause)
+    }
+
+    fn apply_other(&mut self, Event { stamp, action }: &Event, context: Option<&Frontier>) -> Result<()> {
+        match action {
             Action::Write(_) => {}
-            Action::Declare { name, kind } => {
-                let id = TableId::new(name, *kind);
-                self.add_table(Table { id, name: name.clone(), declared: Some(event.stamp), floor: 0 });
+            Action::Declare { name, kind, settings } => {
+                self.add_table(name, *kind, *settings, Some(*stamp))?
             }
-            Action::Retire { ends } => self.apply_retirement(ends, event.stamp.dot),
-            membership => {
-                self.records.roster.edit().apply(membership, event.stamp);
-                self.membership_changed(matches!(membership, Action::Found { .. }));
+            Action::Alter { table, settings } => {
+                self.set_table(*table, *settings, Say::Altered(*stamp), false)?
+            }
+            Action::Pin { name, by, tables, wall_millis } => {
+                let frontier = context.unwrap_or(&self.records.progress.applied).clone();
+                let (name, by, tables) = (name.clone(), by.clone(), tables.clone());
+                self.apply_pin(
+                    stamp.dot,
+                    Pin { name, by, tables, wall_millis: *wall_millis, frontier, whole: false },
+                );
+            }
+            Action::Unpin { pins } => self.apply_unpin(pins),
+            Action::Erase { id, ranges, wall_millis } => self.apply_erase(id, ranges, *stamp, *wall_millis),
+            Action::Purged { erasures, origin, name, wall_millis } => {
+                self.apply_purged(erasures, *origin, name, *wall_millis)
+            }
+            Action::Retire { ends } => self.apply_retirement(ends, stamp.dot),
+            Action::Found { .. } | Action::Join { .. } | Action::Leave { .. } | Action::Unfound { .. } => {
+                self.records.roster.edit().apply(action, *stamp);
+                self.membership_changed(matches!(action, Action::Found { .. }));
             }
         }
+        Ok(())
     }
 }

@@ -1,0 +1,68 @@
+//! A table that is over its budget even after a pass refuses this member's puts, and nothing else.
+
+use super::{Replica, api::*};
+use crate::event::{Op, Writes};
+use crate::{Error, Result, TableId};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The least time between the passes that refused puts set off.
+const RETRY_MILLIS: u64 = 100;
+
+#[derive(Default)]
+pub struct Budgets {
+    /// What the last pass found in each versioned table.
+    pub plans: BTreeMap<TableId, Plan>,
+    over: BTreeSet<TableId>,
+    judged_at: u64,
+}
+
+impl Replica {
+    fn exceeds(&self, id: TableId) -> bool {
+        self.table(id).is_ok_and(|table| !table.fits(table.bytes))
+    }
+
+    /// To be called when something may have freed versions, or changed a budget.
+    pub(super) fn review_budgets(&mut self) {
+        self.sweep.wanted |= self.versioned.keys().any(|&id| self.exceeds(id));
+    }
+
+    pub(super) fn charge(&mut self, id: TableId, bytes: u64, is_put: bool) {
+        self.records.catalog.edit(id).into_iter().for_each(|table| table.bytes += bytes);
+        if !self.exceeds(id) {
+            self.budgets.over.remove(&id);
+        } else if !is_put || !self.budgets.over.contains(&id) {
+            self.sweep.wanted = true;
+        }
+    }
+
+    /// To be called at the end of a pass. What was written during it is the next one's business.
+    pub(super) fn judge_budgets(&mut self) {
+        let over = self.budgets.plans.iter().filter(|&(&id, plan)| !plan.fits && self.exceeds(id));
+        self.budgets.over = over.map(|(&id, _)| id).collect();
+        self.budgets.judged_at = self.now.millis;
+    }
+
+    /// Refuses puts over a budget, and returns the strictest `w` among the writes' tables.
+    pub(super) fn admit(&mut self, writes: &Writes) -> Result<Quorum> {
+        let mut quorum = Quorum::Count(1);
+        for write in (!self.versioned.is_empty()).then(|| writes.iter()).into_iter().flatten() {
+            let write = write?;
+            let Some(versioning) = self.versioned.get(&write.table) else { continue };
+            quorum = std::cmp::max_by_key(quorum, versioning.w, |&quorum| self.needed(quorum));
+            if matches!(write.op, Op::Set(..))
+                && self.budgets.over.contains(&write.table)
+                && self.exceeds(write.table)
+                && let Some(plan) = self.budgets.plans.get(&write.table)
+            {
+                self.sweep.wanted |= self.now.millis >= self.budgets.judged_at + RETRY_MILLIS;
+                let retained_bytes = self.table(write.table)?.bytes;
+                return Err(Error::OverBudget(Box::new(Plan {
+                    retained_bytes,
+                    reclaimed_bytes: 0,
+                    ..plan.clone()
+                })));
+            }
+        }
+        Ok(quorum)
+    }
+}
