@@ -1,8 +1,11 @@
-%% Khepri as one member, with local reads and no projection.
+%% Khepri as one member, with local reads, no projection, and no snapshot during a trial.
 -module(bench_khepri).
 
 -export([name/0, is_present/0, start/3, ready/1, table/0, settle/1, stop/0]).
 -export([put/3, put_many/2, await/1, read/2, fold/3]).
+
+-ignore_xref([{khepri, start, 2}, {khepri, fence, 1}, {khepri, stop, 1}, {khepri, put, 3}, {khepri, get, 3}]).
+-ignore_xref([{khepri, fold, 4}, {ra, member_overview, 2}]).
 
 -define(STORE, bench).
 -define(PATIENCE, 600000).
@@ -13,7 +16,7 @@ is_present() -> code:which(khepri) =/= non_existing.
 
 start(Dir, _Nodes, _Options) ->
     ok = application:set_env(khepri, default_timeout, ?PATIENCE),
-    {ok, ?STORE} = khepri:start(Dir, ?STORE),
+    {ok, ?STORE} = khepri:start(Dir, #{cluster_name => ?STORE, machine_config => #{snapshot_interval => bench:rows()}}),
     ok.
 
 %% Returns once the log is replayed.
@@ -21,7 +24,13 @@ ready(_Nodes) -> khepri:fence(?STORE).
 
 table() -> ?STORE.
 
-settle(_Store) -> ok.
+%% The last row of the load starts a snapshot, which opens far faster than the log.
+settle(Store) ->
+    Written = fun() ->
+        {ok, #{log := #{snapshot_index := Index}}, _} = ra:member_overview({Store, node()}, ?PATIENCE),
+        is_integer(Index)
+    end,
+    sexton_nodes:until(Written, ?PATIENCE).
 
 stop() -> khepri:stop(?STORE).
 

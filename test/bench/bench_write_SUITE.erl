@@ -8,7 +8,8 @@
 all() -> [durable_put, async, apply_many, buffered_put, footprint, disk].
 
 durable_put(_Config) ->
-    Note = bench_work:puts_note() ++ " on top of the loaded table. mnesia does `dirty_write` and `sync_log` for each.",
+    Note = bench_work:puts_note() ++ " on top of the loaded table. Khepri's is empty, in its favour."
+        " mnesia does `dirty_write` and `sync_log` for each.",
     Row = fun(Key, Label, Unit, Peers) ->
         #{key => Key, label => "Durable `put`, " ++ Label, unit => Unit, peers => Peers, note => Note}
     end,
@@ -21,10 +22,11 @@ durable_put(_Config) ->
         Row(one_p99, "1 caller, p99", seconds, [bench_mnesia, bench_khepri])
     ],
     bench:compare(Rows, fun(Store) ->
-        bench_trial:loaded(Store, 1, #{}, fun([Node]) ->
-            #{calls := Few, rate := Alone, p99 := AloneP99} = bench_work:puts(Store, Node, put, 1, bench:rows()),
-            #{calls := More, rate := Rate, p99 := P99} = bench_work:puts(Store, Node, put, 64, bench:rows() + Few),
-            ok = bench_trial:check(Store, [Node], [{1, bench:rows() + Few + More}]),
+        {Trial, Held} = case Store of bench_khepri -> {empty, 0}; _ -> {loaded, bench:rows()} end,
+        bench_trial:Trial(Store, 1, #{}, fun([Node]) ->
+            #{calls := Few, rate := Alone, p99 := AloneP99} = bench_work:puts(Store, Node, put, 1, Held),
+            #{calls := More, rate := Rate, p99 := P99} = bench_work:puts(Store, Node, put, 64, Held + Few),
+            ok = bench_trial:check(Store, [Node], [{1, Held + Few + More}]),
             #{one => Alone, one_p99 => AloneP99, many => Rate, many_p99 => P99}
         end)
     end).
