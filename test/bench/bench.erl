@@ -29,6 +29,8 @@ main() ->
     Cases = [{cases, Ebin, module(Suite), Chosen} || {Suite, Chosen} <- chosen(os:getenv("ONLY", ""))],
     ok = file:write_file(Spec, [io_lib:format("~tp.~n", [Term]) || Term <- Cases]),
     true = os:putenv("BENCH_DATA", dir("data-" ++ os:getpid())),
+    %% common_test crashes on the logs of a later release of OTP.
+    _ = file:del_dir_r(dir("logs")),
     ok = filelib:ensure_path(dir("logs")),
     ok = bench_rows:start(),
     File = bench_results:start(),
