@@ -43,8 +43,9 @@ trial([A, B, Away] = Nodes, Options) ->
     ok = bench_trial:on(A, bench_sexton, fun(Table) ->
         ok = bench_work:bury(bench_sexton, Table, ?KEYS + 1, ?KEYS + ?DELETED),
         Overwrite = fun(Ns) -> bench_sexton:put_many(Table, lists:map(fun overwrite/1, Ns)) end,
-        ok = bench_rows:stream(Overwrite, 1, Writes),
-        sexton:await(Table, #{w => 2, timeout => 600000})
+        ok = bench_rows:stream(Overwrite, 1, Writes - 1),
+        {Key, Value} = overwrite(Writes),
+        sexton:put(Table, bench_sexton:realm(), Key, Value, #{w => 2, timeout => 600000})
     end),
     Kept = bench_timing:steady(?QUIET_MILLIS, fun() ->
         maps:merge_with(fun(_, One, Other) -> max(One, Other) end, kept(A, Away, Options), kept(B, Away, Options))
