@@ -19,6 +19,7 @@ database(#sexton_db{name = Db} = Found) ->
             headline(Db, Status),
             members(Status),
             verdict(Db, Status),
+            budgets(Db),
             snapshots(Db, Status),
             erasures(Db, Status),
             strays(Db, Status)
@@ -32,7 +33,7 @@ cell(#sexton_table{db = Db, native = Native, id = Id} = Table, Realm, Key) ->
     case sexton_call:request(Native, {inspect, Id, Realm, Key}, infinity) of
         {ok, Inspected} ->
             Cell = Inspected#{live => element(1, sexton:read(Table, Realm, Key)) =:= ok},
-            with_status(Db, fun(Status) -> [key(Db, Cell, Status), versions(Db, Cell, Status)] end);
+            with_status(Db, fun(Status) -> [key(Cell, Status), outlook(Db, Cell, Status), versions(Db, Cell)] end);
         {error, State} when State =:= bootstrapping; State =:= removed ->
             with_status(Db, fun(Status) -> verdict(Db, Status) end);
         Error ->
@@ -41,7 +42,7 @@ cell(#sexton_table{db = Db, native = Native, id = Id} = Table, Realm, Key) ->
 
 with_status(Db, Describe) ->
     case sexton:status(Db) of
-        #{} = Status -> unicode:characters_to_list(Describe(maps:merge(#{snapshots => #{}, erasures => #{}}, Status)));
+        #{} = Status -> unicode:characters_to_list(Describe(Status));
         Error -> Error
     end.
 
@@ -128,6 +129,19 @@ prompt(Db, Name, #{in_touch := true}) ->
 prompt(Db, Name, #{}) ->
     line("  Start it, or if it is gone for good: sexton:leave(~tw, ~tw).", [Db, Name]).
 
+budgets(Db) ->
+    [
+        line("The table ~tw does not fit its budget of ~s, so puts are refused.~n  ~ts", [
+            Name, bytes(Budget), sexton_error:format({over_budget, Plan})
+        ])
+     || [_ | _] = Names <- [sexton:tables(Db)],
+        Name <- Names,
+        is_atom(Name),
+        #{versions := #{budget := Budget}} <- [sexton:info({Db, Name})],
+        is_integer(Budget),
+        {ok, #{fits := false} = Plan} <- [sexton:plan({Db, Name})]
+    ].
+
 snapshots(_Db, #{snapshots := Snapshots}) when map_size(Snapshots) =:= 0 ->
     [];
 snapshots(Db, #{snapshots := Snapshots}) ->
@@ -157,10 +171,13 @@ erasures(Db, #{erasures := Erasures} = Status) ->
     ].
 
 awaited({snapshot, Name}) -> ["snapshot ", name(Name)];
+awaited({strays, Member}) -> ["strays on ", name(Member)];
 awaited(Member) -> name(Member).
 
 obstacle(Db, {snapshot, Name} = Snapshot, _Status) ->
     [line("The oldest waits for ~ts.", [awaited(Snapshot)]), release(Db, Name)];
+obstacle(Db, {strays, _} = Strays, _Status) ->
+    [line("The oldest waits for ~ts.", [awaited(Strays)]), line("  To see them, there: sexton:strays(~tw).", [Db])];
 obstacle(Db, Name, #{members := Members}) ->
     [
         [line("The oldest waits for ~tw.", [Name]), prompt(Db, Name, Member)]
@@ -184,33 +201,61 @@ first_rows(Head, Rows) ->
 
 %%% One key
 
-key(_Db, #{live := true, tombstones := 0, expires_at := At}, _Status) when is_integer(At) ->
-    line("The key is live, and expires in ~s.", [duration(At - os:system_time(millisecond))]);
-key(_Db, #{live := true, tombstones := 0}, _Status) ->
+key(#{live := true, expires_at := At}, Status) when is_integer(At) ->
+    line("The key is live, and expires in ~s.", [duration(At - clock(Status))]);
+key(#{live := true, tombstones := 0}, _Status) ->
     line("The key is live, and has no tombstone.");
-key(_Db, #{live := false, tombstones := 0}, _Status) ->
+key(#{live := false, tombstones := 0}, _Status) ->
     line("The key has no value and no tombstone: it was never written, or it has been reclaimed.");
-key(Db, #{tombstones := Count, deleted_at := Hlc} = Cell, Status) ->
-    [
-        line("The key has ~s, from a delete ~s ago.", [count(Count, "tombstone"), age(Hlc bsr 16)]),
-        outlook(Db, Cell, Status)
-    ].
+key(#{live := true, range := true}, _Status) ->
+    line("The key is live. It was written after a range delete, whose marker remains.");
+key(#{range := true, deleted_at := Hlc}, _Status) ->
+    line("The key is under a range delete, and was last deleted ~s ago.", [age(Hlc bsr 16)]);
+key(#{expires_at := At}, Status) when is_integer(At) ->
+    line("The key expired ~s ago, and counts as a tombstone.", [duration(clock(Status) - At)]);
+key(#{tombstones := Count, deleted_at := Hlc}, _Status) ->
+    line("The key has ~s, from a delete ~s ago.", [count(Count, "tombstone"), age(Hlc bsr 16)]).
 
+outlook(_Db, #{live := Live, tombstones := Count, expires_at := At}, _Status) when Count =:= 0; Live, is_integer(At) ->
+    [];
 outlook(Db, #{reclaimable := true}, _Status) ->
     [line("It is stable."), sweep(Db)];
 outlook(_Db, #{pending := true}, _Status) ->
     line("It stays while a write to this key waits to be applied.");
 outlook(Db, #{waiting_for := [_ | _] = Names}, Status) ->
     holders(Db, sexton_names:atoms(Names), Status);
-outlook(Db, _Cell, #{held_by := [], stability := {ok, _}}) ->
-    line("It becomes stable with the next sync rounds, or with: sexton:sync(~tw).", [Db]);
-outlook(Db, _Cell, Status) ->
-    verdict(Db, Status).
+outlook(Db, Cell, Status) ->
+    case {slow_clocks(Db, Cell, Status), Cell, Status} of
+        {[_ | _] = Slow, _, _} -> [line("It stays until every member's clock has passed the expiry."), Slow];
+        {[], #{snapshots := [_ | _]}, _} -> line("It stays while a snapshot can read what was there before.");
+        {[], _, #{held_by := [], stability := {ok, _}}} ->
+            line("It becomes stable with the next sync rounds, or with: sexton:sync(~tw).", [Db]);
+        {[], _, _} -> verdict(Db, Status)
+    end.
 
-versions(Db, #{versions := Count, snapshots := [_ | _] = Names}, _Status) ->
+slow_clocks(Db, #{expires_at := At, range := false}, #{members := Members}) when is_integer(At) ->
     [
-        line("It has ~s, kept for ~ts.", [count(Count, "old version"), series([awaited({snapshot, N}) || N <- Names])]),
-        release(Db, hd(Names))
+        slow_clock(Db, Name, Member)
+     || {Name, #{last_seen := Seen, clock_skew := Skew} = Member} <- lists:sort(maps:to_list(Members)),
+        is_integer(Seen),
+        Seen + Skew < At
     ];
-versions(_Db, _Cell, _Status) ->
+slow_clocks(_Db, _Cell, _Status) ->
     [].
+
+slow_clock(_Db, Name, #{in_touch := true, clock_skew := Skew}) when Skew < -?SKEW ->
+    line("  Set the clock of ~tw, which is ~s behind this one.", [Name, duration(-Skew)]);
+slow_clock(Db, Name, #{last_seen := Seen} = Member) ->
+    [line("~tw last reported its clock ~s ago.", [Name, age(Seen)]), prompt(Db, Name, Member)].
+
+%% The database's own reading, by which expiry is judged.
+clock(#{name := Own, members := Members}) ->
+    map_get(last_seen, map_get(Own, Members)).
+
+versions(_Db, #{versions := 0}) ->
+    [];
+versions(_Db, #{versions := Count, snapshots := []}) ->
+    line("It has ~s, which no snapshot needs. See sexton:plan/1.", [count(Count, "old version")]);
+versions(Db, #{versions := Count, snapshots := [First | _] = Names}) ->
+    Readers = series([awaited({snapshot, Name}) || Name <- lists:sublist(Names, ?ROWS)]),
+    [line("It has ~s, read by ~ts.", [count(Count, "old version"), Readers]), release(Db, First)].

@@ -1,5 +1,4 @@
-%% @doc {@link sexton:status/1} in Prometheus's text format, for your own HTTP endpoint to serve as
-%% `text/plain; version=0.0.4; charset=utf-8'. Every metric is a gauge.
+%% @private The status in Prometheus's text format. Every metric is a gauge.
 -module(sexton_metrics).
 
 -export([prometheus/1]).
@@ -9,8 +8,6 @@
 -define(STATES, [ready, bootstrapping, removed, failed, closed]).
 -define(STALLS, [held_by, unconfirmed, no_members, diverged, unservable, membership_unavailable, no_applier]).
 
-%% @doc The metrics of one database, of several, or of `all' that are open on this node. A closed one has only
-%% `sexton_state'.
 -spec prometheus(sexton:db() | [sexton:db()] | all) -> binary().
 prometheus(all) ->
     prometheus([Db || sexton_registry:exists(), Db <- ets:tab2list(sexton_registry)]);
@@ -37,7 +34,7 @@ metrics() ->
         {strays, "Writes set aside, to be adopted or discarded.", whole(key(strays))},
         {epochs, "Openings of members that are not yet retired.", whole(key(epochs))},
         {disk_bytes, "The size of the database's files.", whole(key(disk_bytes))},
-        {members, "Members of the group, this one included.", whole(fun(#{members := All}) -> map_size(All) end)},
+        {members, "Members of the group, this one included.", whole(size_of(members))},
         {member_in_touch, "1 if the member is being heard from.", each_member(key(in_touch))},
         {member_holding, "1 if the member is holding up reclamation.", each_member(key(holding))},
         {member_silent_seconds, "Time since the member was last heard from.", each_member(age(last_seen))},
@@ -47,7 +44,7 @@ metrics() ->
         {member_clock_skew_seconds, "How far the member's clock is ahead of this one.", each_member(fun skew/1)},
         {snapshot_age_seconds, "Time since the snapshot was taken.", each_snapshot(age(held_since))},
         {snapshot_held_bytes, "Old versions kept for the snapshot.", each_snapshot(key(held_bytes))},
-        {unfinished_erasures, "Erasures that have no receipt yet.", whole(fun(Db) -> length(erasures(Db)) end)},
+        {unfinished_erasures, "Erasures that have no receipt yet.", whole(size_of(erasures))},
         {erasure_wait_seconds, "The age of the oldest unfinished erasure.", whole(fun erasure_wait/1)}
     ].
 
@@ -73,14 +70,14 @@ behind_seconds(#{held_since := Since}) -> seconds_since(Since).
 skew(#{clock_skew := Millis}) ->
     Millis / 1000.
 
-erasures(Status) ->
-    maps:values(maps:get(erasures, Status, #{})).
-
-erasure_wait(Status) ->
-    lists:max([0 | [seconds_since(Since) || #{since := Since} <- erasures(Status)]]).
+erasure_wait(#{erasures := Erasures}) ->
+    lists:max([0 | [seconds_since(Since) || #{since := Since} <- maps:values(Erasures)]]).
 
 key(Key) ->
     fun(#{Key := Value}) -> Value end.
+
+size_of(Key) ->
+    fun(#{Key := Map}) -> map_size(Map) end.
 
 age(Key) ->
     fun(#{Key := Since}) -> seconds_since(Since) end.
@@ -101,10 +98,10 @@ each_member(Read) ->
 
 %% A name is printed as a term, so that `daily' and `<<"daily">>' stay two series.
 each_snapshot(Read) ->
-    fun(Status) ->
+    fun(#{snapshots := Snapshots}) ->
         [
             {[{snapshot, io_lib:format("~0tp", [Name])}], Read(Snapshot)}
-         || {Name, Snapshot} <- lists:sort(maps:to_list(maps:get(snapshots, Status, #{})))
+         || {Name, Snapshot} <- lists:sort(maps:to_list(Snapshots))
         ]
     end.
 

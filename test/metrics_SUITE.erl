@@ -12,7 +12,7 @@ all() ->
         an_absent_member_is_named_with_its_cost,
         one_several_or_all_databases,
         labels_are_escaped,
-        the_manual_lists_every_metric,
+        rules_and_manual_name_real_metrics,
         promtool_accepts_the_text_and_the_rules
     ].
 
@@ -45,23 +45,28 @@ an_absent_member_is_named_with_its_cost(Config) ->
     ?assertEqual([], samples("sexton_member_holding", Db)).
 
 one_several_or_all_databases(Config) ->
-    ?assertEqual([<<>>, <<>>], [sexton_metrics:prometheus(None) || None <- [all, []]]),
+    ?assertEqual([<<>>, <<>>], [sexton:metrics(None) || None <- [all, []]]),
     Db = open(Config),
     {ok, _} = sexton:open(other, #{storage => memory}),
     Both = [{"db=\"db\"", 1}, {"db=\"other\"", 1}],
     [?assertEqual(Both, samples("sexton_members", Dbs)) || Dbs <- [all, [other, db], [Db, other, db]]],
     ?assertEqual(tl(Both), samples("sexton_members", other)),
-    ?assertMatch([_], binary:matches(sexton_metrics:prometheus(all), <<"# TYPE sexton_members gauge\n">>)),
-    [?assertBadarg("handle or a name", sexton_metrics:prometheus(Bad)) || Bad <- ["db", [db | other], {db, t}]].
+    ?assertMatch([_], binary:matches(sexton:metrics(), <<"# TYPE sexton_members gauge\n">>)),
+    [?assertBadarg("handle or a name", sexton:metrics(Bad)) || Bad <- ["db", [db | other], {db, t}]].
 
 labels_are_escaped(Config) ->
     with_every_metric(Config),
-    ?assertEqual(["member=\"a\\\"b\\\\c\\nd é😀\""], raised("sexton_member_holding", db)).
+    ?assertEqual(["member=\"a\\\"b\\\\c\\nd é😀\""], raised("sexton_member_holding", db)),
+    ?assertEqual(
+        ["daily\"", "<<\\\"daily\\\">>\"", "<<\\\"ÿ\\\">>\""],
+        [Name || {"db=\"db\",snapshot=\"" ++ Name, _} <- samples("sexton_snapshot_age_seconds", db)]
+    ).
 
-the_manual_lists_every_metric(Config) ->
+rules_and_manual_name_real_metrics(Config) ->
     with_every_metric(Config),
     %% That one needs a member that has answered.
-    Served = lists:usort(["sexton_member_silent_seconds" | names("# TYPE ", sexton_metrics:prometheus(db))]),
+    Served = lists:usort(["sexton_member_silent_seconds" | names("# TYPE ", sexton:metrics(db))]),
+    ?assertEqual([], names("", sexton_os:read("examples/alerts.yml")) -- Served),
     ?assertEqual(Served, names("\\| `", sexton_os:read("docs/operations.md"))).
 
 promtool_accepts_the_text_and_the_rules(Config) ->
@@ -71,7 +76,7 @@ promtool_accepts_the_text_and_the_rules(Config) ->
         _ ->
             with_every_metric(Config),
             {ok, _} = sexton:open(other, #{storage => memory}),
-            ok = file:write_file(sexton_case:dir(Config, "text"), sexton_metrics:prometheus([db, other, closed])),
+            ok = file:write_file(sexton_case:dir(Config, "text"), sexton:metrics([db, other, closed])),
             Dir = sexton_case:dir(Config, "."),
             sexton_os:succeed(Dir, [], ["sh", "-c", "promtool check metrics < text"]),
             sexton_os:succeed(Dir, [], ["promtool", "check", "rules", sexton_os:source("examples/alerts.yml")])
@@ -81,7 +86,9 @@ promtool_accepts_the_text_and_the_rules(Config) ->
 
 with_every_metric(Config) ->
     open(Config, #{members => [node(), 'a"b\\c\nd é😀']}),
-    ok = sexton:put(table(lww_register), ?R, ?K, 1).
+    {ok, Table} = sexton:open_table(db, t, #{versions => #{}}),
+    ok = sexton:put(Table, ?R, ?K, 1),
+    [ok = sexton:snapshot(db, Name) || Name <- [daily, <<"daily">>, <<255>>]].
 
 names(Prefix, Text) ->
     {match, Names} = re:run(Text, Prefix ++ "(sexton_[a-z_]+)", [global, {capture, [1], list}]),
@@ -90,7 +97,7 @@ names(Prefix, Text) ->
 %% `[{Labels, Value}]'
 samples(Metric, Dbs) ->
     Pattern = "^" ++ Metric ++ "\\{(.*)\\} (.*)$",
-    case re:run(sexton_metrics:prometheus(Dbs), Pattern, [global, multiline, unicode, {capture, [1, 2], list}]) of
+    case re:run(sexton:metrics(Dbs), Pattern, [global, multiline, unicode, {capture, [1, 2], list}]) of
         {match, Samples} -> [{Labels, number(Value)} || [Labels, Value] <- Samples];
         nomatch -> []
     end.

@@ -9,6 +9,7 @@
 -include_lib("stdlib/include/assert.hrl").
 
 -define(R, <<"r">>).
+-define(SNAPSHOT, #{report => 'café', by => admin}).
 
 suite() -> [{timetrap, {minutes, 5}}].
 
@@ -79,17 +80,26 @@ make_release() ->
     ok = systools:make_tar("store", [no_warn_sasl, {erts, code:root_dir()}]).
 
 visit(Dir, Visit) ->
-    Tables = #{values => #{}, set => #{crdt => aw_set}, map => #{crdt => aw_map}, visits => #{crdt => pn_counter}},
+    Tables = #{
+        values => #{ttl => 3600000},
+        versioned => #{versions => #{}},
+        set => #{crdt => aw_set},
+        map => #{crdt => aw_map},
+        visits => #{crdt => pn_counter}
+    },
     {ok, _} = sexton:open(db, #{dir => Dir, tables => Tables, reclaim_interval => infinity}),
     [check_and_remove(Visit - 1) || Visit > 1],
     [ok = sexton:put({db, values}, ?R, <<N>>, Term) || {N, Term} <- lists:enumerate(terms())],
     ok = sexton:apply_batch({db, set}, ?R, <<>>, [{add, Term} || Term <- terms()]),
     ok = sexton:map_update({db, map}, ?R, <<>>, #{put => maps:from_list([{Term, Term} || Term <- terms()])}),
     ok = sexton:counter_inc({db, visits}, ?R, <<>>, 1),
+    ok = sexton:put({db, versioned}, ?R, <<>>, Visit),
+    ok = sexton:snapshot(db, ?SNAPSHOT),
+    ok = sexton:put({db, versioned}, ?R, <<>>, later),
     ok = sexton:delete({db, values}, ?R, <<"left for the next to reclaim">>),
     ok = sexton:close(db).
 
-%% Removing an entry works only if this release encodes it as the last one did.
+%% Removing an entry, or naming a snapshot, works only if this release encodes it as the last one did.
 check_and_remove(Visits) ->
     Value = fun(Table) -> {ok, {Found, _}} = sexton:read({db, Table}, ?R, <<>>), Found end,
     {ok, Rows} = sexton:list({db, values}, ?R),
@@ -97,6 +107,8 @@ check_and_remove(Visits) ->
     ?assertEqual(lists:sort(terms()), lists:sort(Value(set))),
     ?assertEqual(maps:from_list([{Term, [Term]} || Term <- terms()]), Value(map)),
     ?assertEqual(Visits, Value(visits)),
+    ?assertMatch({ok, {Visits, _}}, sexton:read({db, versioned}, ?R, <<>>, #{snapshot => ?SNAPSHOT})),
+    ok = sexton:release_snapshot(db, ?SNAPSHOT),
     ?assertMatch({ok, #{discarded := 1}}, sexton:reclaim(db)),
     [ok = sexton:apply({db, Table}, ?R, <<>>, {rmv, Term}) || Table <- [set, map], Term <- terms()],
     [?assertEqual({error, not_found}, sexton:read({db, Table}, ?R, <<>>)) || Table <- [set, map]],
