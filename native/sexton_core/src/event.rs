@@ -238,6 +238,8 @@ pub enum Action<'a> {
         origin: Origin,
         address: Address,
         replaces: Vec<Origin>,
+        /// The erasures that the sponsor has not seen finished, and that the joiner must take part in.
+        erasing: Vec<Dot>,
     },
     Leave {
         origin: Origin,

@@ -40,7 +40,7 @@ impl Roster {
                 self.founders.extend(founders.iter().cloned());
                 self.seat(*origin, seat(name, address, true));
             }
-            Action::Join { name, origin, address, replaces } => {
+            Action::Join { name, origin, address, replaces, .. } => {
                 replaces.iter().for_each(|&old| self.depart(old, Departure::Replaced));
                 self.seat(*origin, seat(name, address, false));
             }

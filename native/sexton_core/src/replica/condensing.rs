@@ -8,7 +8,7 @@ use crate::event::{Action, Event, Op, Run, Write};
 use crate::hlc::Hlc;
 use crate::ids::digest;
 use crate::storage::{Rows, Space, Span};
-use crate::{Dot, Frontier, Result, Stamp, codec, keys};
+use crate::{Dot, Error, Frontier, Result, Stamp, codec, keys};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -178,21 +178,26 @@ impl Replica {
     }
 
     fn keep_if_newest(&mut self, key: Vec<u8>, stamp: Stamp, run: &Run, event: Event) -> Result<()> {
-        if let Some(held) = self.cells.get(Space::Condensed, &key)?.map(Run::decode).transpose()? {
-            let rivals = held.events()?;
-            if let Some(rival) =
-                rivals.iter().find(|rival| register_write(rival).is_some_and(|(_, rival)| rival >= stamp))
-            {
-                self.note_skipped(rival);
+        let Some(held) = self.cells.get(Space::Condensed, &key)?.map(Run::decode).transpose()? else {
+            self.keep_condensed(key, &run.part(&[event]));
+            return Ok(());
+        };
+        let damaged = || Error::Corrupt("condensed history".into());
+        let rival = held.events()?.pop().ok_or_else(damaged)?;
+        let (write, rival_stamp) = register_write(&rival).ok_or_else(damaged)?;
+        // Pins have come or gone since it was put here, so it may no longer be a rival.
+        let rival_key = Some(self.condensed_key(write, rival.stamp.dot)).filter(|present| *present != key);
+        if rival_key.is_none() {
+            self.note_skipped(if rival_stamp >= stamp { &rival } else { &event });
+            if rival_stamp >= stamp {
                 return Ok(());
             }
-            self.note_skipped(&event);
-            let condensed = self.records.condensed.edit();
-            condensed.rows = condensed.rows.saturating_sub(1);
-            condensed.bytes = condensed.bytes.saturating_sub(held.bytes().len() as u64);
         }
+        let condensed = self.records.condensed.edit();
+        condensed.rows = condensed.rows.saturating_sub(1);
+        condensed.bytes = condensed.bytes.saturating_sub(held.bytes().len() as u64);
         self.keep_condensed(key, &run.part(&[event]));
-        Ok(())
+        rival_key.map_or(Ok(()), |key| self.keep_if_newest(key, rival_stamp, &held, rival))
     }
 
     pub(super) fn keep_whole(&mut self, run: &Run) {

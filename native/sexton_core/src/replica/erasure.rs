@@ -27,6 +27,8 @@ pub struct Erasure {
     /// Everyone who has been a member while it went on.
     expected: BTreeSet<Name>,
     purged: BTreeMap<Origin, (Name, u64)>,
+    /// Those who joined through a sponsor that had seen it finished.
+    excused: BTreeSet<Origin>,
     done: bool,
 }
 
@@ -38,6 +40,10 @@ pub enum Scope {
 }
 
 impl Erasure {
+    fn awaits(&self, origin: Origin) -> bool {
+        !self.purged.contains_key(&origin) && !self.excused.contains(&origin)
+    }
+
     fn ranges(&self) -> &[Range] {
         if let Scope::Ranges(ranges) = &self.scope { ranges } else { &[] }
     }
@@ -66,6 +72,11 @@ impl Erasing {
     pub fn of(records: &Records, now: Now) -> Self {
         let open = records.erasures.iter().filter(|(_, erasure)| !erasure.done).map(|(id, _)| id.clone());
         Self { open: open.collect(), stirred_at: now.millis, ..Self::default() }
+    }
+
+    /// The events that began the unfinished erasures.
+    pub fn events(&self) -> Vec<Dot> {
+        self.open.iter().map(|&(_, dot)| dot).collect()
     }
 
     pub fn stir(&mut self, now: Now) {
@@ -111,10 +122,10 @@ impl Replica {
 
     pub(super) fn apply_erase(&mut self, id: &Label, ranges: &[Range], stamp: Stamp, since: u64) {
         let (id, scope) = ((id.clone(), stamp.dot), Scope::Ranges(ranges.to_vec()));
-        let (expected, purged) = (self.member_names().into_iter().collect(), BTreeMap::new());
+        let (expected, (purged, excused)) = (self.member_names().into_iter().collect(), Default::default());
         self.records
             .erasures
-            .insert(id.clone(), Erasure { stamp, since, scope, expected, purged, done: false });
+            .insert(id.clone(), Erasure { stamp, since, scope, expected, purged, excused, done: false });
         self.erasing.open.insert(id);
         self.erasing.stirred_at = self.now.millis;
         self.sync_due = true;
@@ -128,6 +139,17 @@ impl Replica {
         }
         self.erasing.stirred_at = self.now.millis;
         self.sync_due = true;
+    }
+
+    /// A joiner owes nothing to the erasures that its sponsor had applied and did not list.
+    pub(super) fn excuse(&mut self, joiner: Origin, listed: &[Dot], applied: &Frontier) {
+        for id in self.erasing.open.iter().filter(|(_, dot)| !listed.contains(dot)) {
+            if self.records.epochs.holds(applied, id.1)
+                && let Some(erasure) = self.records.erasures.edit(id)
+            {
+                erasure.excused.insert(joiner);
+            }
+        }
     }
 
     /// The stamp of the newest erasure over a cell that this member is now sweeping for.
@@ -286,9 +308,10 @@ impl Replica {
 
     fn close_erasures(&mut self) {
         for id in self.erasing.open.clone() {
-            let (erasure, names) = (&self.records.erasures[&id], self.member_names());
+            let erasure = &self.records.erasures[&id];
+            let names = self.unpurged(erasure);
             let done =
-                erasure.purged.contains_key(&self.identity.origin) && self.unpurged(erasure).is_empty();
+                erasure.purged.contains_key(&self.identity.origin) && names.is_empty();
             if (done || names.iter().any(|name| !erasure.expected.contains(name)))
                 && let Some(erasure) = self.records.erasures.edit(&id)
             {
@@ -303,7 +326,7 @@ impl Replica {
     }
 
     fn unpurged(&self, erasure: &Erasure) -> Vec<Name> {
-        self.names_where(|origin| !erasure.purged.contains_key(&origin))
+        self.names_where(|origin| erasure.awaits(origin))
     }
 
     /// Until an erasure is stable nobody purges, so only those that hold that up are named.
@@ -315,7 +338,7 @@ impl Replica {
             self.confirmation(origin).is_none_or(|report| !self.records.epochs.holds(&report.frontier, id.1))
         };
         let mut names = self.names_where(|origin| {
-            !erasure.purged.contains_key(&origin) && (lacks(origin) || !self.in_touch(origin))
+            erasure.awaits(origin) && (lacks(origin) || !self.in_touch(origin))
         });
         let own = self.erasing.blocked.get(id).cloned().unwrap_or_default();
         if names.is_empty() && own.is_empty() {

@@ -291,6 +291,9 @@ impl Replica {
             }
             Action::Retire { ends } => self.apply_retirement(ends, stamp.dot),
             Action::Found { .. } | Action::Join { .. } | Action::Leave { .. } | Action::Unfound { .. } => {
+                if let (Action::Join { origin, erasing, .. }, Some(context)) = (action, context) {
+                    self.excuse(*origin, erasing, &context.dots().chain([stamp.dot]).collect());
+                }
                 self.records.roster.edit().apply(action, *stamp);
                 self.membership_changed(matches!(action, Action::Found { .. }));
             }
