@@ -11,7 +11,7 @@ use sexton_core::storage::{Memory, Storage};
 use sexton_core::{Config, Effect, Error, Input, Reader, Replica, Reply, Result, TableId, Ticket, Turn};
 use sexton_rocks::{Rocks, Tuning};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -68,28 +68,31 @@ impl Engine {
             reset_due: false,
             linger: Linger::default(),
         };
-        engine.start(engine.config.read_only)?;
+        engine.reader.clone().swap_storage(|slot| engine.start_as_configured(slot))?;
         Ok(engine)
     }
 
-    fn start(&mut self, read_only: bool) -> Result<()> {
+    fn start_as_configured(&mut self, slot: &mut Option<Arc<dyn Storage>>) -> Result<()> {
+        let read_only = self.config.read_only;
+        self.start(slot, if read_only { Rocks::open_read_only } else { Rocks::open }, read_only)
+    }
+
+    fn start(
+        &mut self,
+        slot: &mut Option<Arc<dyn Storage>>,
+        open: fn(&Path, Tuning) -> Result<Rocks>,
+        read_only: bool,
+    ) -> Result<()> {
         self.replica = None;
-        let reader = self.reader.clone();
-        reader.swap_storage(|slot| {
-            let storage: Arc<dyn Storage> = match &self.dir {
-                None => slot.take().unwrap_or_else(|| Arc::new(Memory::default())),
-                Some(dir) => {
-                    // The old instance holds the lock.
-                    *slot = None;
-                    Arc::new(if read_only {
-                        Rocks::open_read_only(dir, self.tuning)
-                    } else {
-                        Rocks::open(dir, self.tuning)
-                    }?)
-                }
-            };
-            self.load(slot.insert(storage).clone(), read_only)
-        })
+        let storage: Arc<dyn Storage> = match &self.dir {
+            None => slot.take().unwrap_or_else(|| Arc::new(Memory::default())),
+            Some(dir) => {
+                // The old instance holds the lock.
+                *slot = None;
+                Arc::new(open(dir, self.tuning)?)
+            }
+        };
+        self.load(slot.insert(storage).clone(), read_only)
     }
 
     fn load(&mut self, storage: Arc<dyn Storage>, read_only: bool) -> Result<()> {
@@ -105,7 +108,11 @@ impl Engine {
         if self.fault.is_none() {
             return Ok(());
         }
-        let outcome = self.start(self.config.read_only);
+        // In one swap, so that no read finds the storage gone between the two openings.
+        let outcome = self.reader.clone().swap_storage(|slot| {
+            self.start_as_configured(slot)
+                .inspect_err(|_| _ = self.start(slot, Rocks::open_after_fault, true))
+        });
         self.fault = outcome.clone().err();
         if outcome.is_ok() {
             let inputs = self
@@ -116,8 +123,6 @@ impl Engine {
                 .chain([Input::Watch(self.watched.clone())]);
             inputs.for_each(|input| mailbox.push(env, Item::Input(input)));
             self.reset_due = true;
-        } else {
-            drop(self.start(true));
         }
         outcome
     }
