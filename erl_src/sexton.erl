@@ -89,6 +89,7 @@
     bootstrap := #{sponsor := node() | undefined, rows := non_neg_integer(), bytes := non_neg_integer()} | undefined,
     snapshots := #{term() => #{taken_by := atom(), held_since := integer(), held_bytes := non_neg_integer()}},
     erasures := #{term() => #{since := UnixMillis :: integer(), waiting_for := [obstacle()]}},
+    over_budget := #{Table :: atom() => plan()},
     failure => term()
 }.
 -type stray() :: #{id := binary(), table := atom(), realm := realm(), key := key(), op := change(), hlc := hlc()}.

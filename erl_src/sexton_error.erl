@@ -111,7 +111,8 @@ sentence(not_a_projection) -> "The directory holds something other than a Sexton
 sentence(no_frontier) -> "Some member lacks even the oldest logged event. Let it catch up, or remove it.";
 sentence({shard_count_mismatch, [{requested, _}, {existing, Count}]}) ->
     io_lib:format("The database's tables and indexes share ~b shards. Give each that count.", [Count]);
-sentence({invalid_table_name, Name}) -> ["The name ", names([Name]), " holds a slash or a dollar sign. Choose another."];
+sentence({invalid_table_name, Name}) ->
+    ["The name ", names([Name]), " holds a slash or a dollar sign. Choose another."];
 sentence({newer_format, Found, Known}) ->
     io_lib:format("The data has format ~b, and this release reads up to ~b. Upgrade Sexton.", [Found, Known]);
 sentence({frame_refused, From, malformed}) -> ["A frame from ", names([From]), " was unreadable, and dropped."];

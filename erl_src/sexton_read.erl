@@ -97,14 +97,19 @@ pages({#sexton_table{native = Native, crdt = Crdt}, _, _, Size, #{timeout := Tim
 
 page({#sexton_table{native = Native, id = Id}, Realm, High, _, #{snapshot := none}}, Low, Count) ->
     sexton_nif:page(Native, Id, Realm, Low, High, Count);
-page({#sexton_table{native = Native, id = Id}, Realm, High, _, #{snapshot := Name, timeout := Timeout}}, Low, Count) ->
+page({#sexton_table{native = Native, id = Id}, Realm, High, _, #{snapshot := Name, timeout := Timeout}}, From, Count) ->
+    %% Later pages name the pin that answered the first.
+    {Pin, Low} = if is_binary(From) -> {first, From}; true -> From end,
     Prefix = if Realm =:= all -> <<>>; true -> <<Realm/binary, 0>> end,
     To = if is_binary(High) -> <<Prefix/binary, High/binary>>; Realm =:= all -> High; true -> <<Realm/binary, 1>> end,
     Skipped = byte_size(Prefix),
-    Key = fun(<<_:Skipped/binary, Rest/binary>>) -> Rest; (undefined) -> undefined end,
-    case sexton_call:wait(Native, {read_at, Name, Id, <<Prefix/binary, Low/binary>>, To, Count}, Timeout) of
-        {ok, {Rows, Next}} -> {ok, [{Key(Cell), Value, Hlc} || {Cell, Value, Hlc} <- Rows], Key(Next)};
-        Error -> Error
+    Key = fun(<<_:Skipped/binary, Rest/binary>>) -> Rest end,
+    case sexton_call:wait(Native, {read_at, Name, Pin, Id, <<Prefix/binary, Low/binary>>, To, Count}, Timeout) of
+        {ok, {Answered, {Rows, Next}}} ->
+            Unfolded = [{Key(Cell), Value, Hlc} || {Cell, Value, Hlc} <- Rows],
+            {ok, Unfolded, if Next =:= undefined -> Next; true -> {Answered, Key(Next)} end};
+        Error ->
+            Error
     end.
 
 shaped_rows(lww_register, Rows) -> Rows;

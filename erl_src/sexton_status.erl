@@ -28,6 +28,9 @@ shape(#{name := Name, stability := Stability, held_by := HeldBy, members := Memb
         bootstrap := with_atom(sponsor, map_get(bootstrap, Status)),
         snapshots := maps:from_list([{Pin, with_atom(taken_by, Info)} || {Pin, Info} <- map_get(snapshots, Status)]),
         erasures := maps:from_list([unfinished(sexton_names:in_receipt(One)) || One <- map_get(erasures, Status)]),
+        over_budget := maps:from_list([
+            {sexton_names:atom(Table), sexton_names:in_plan(Plan)} || {Table, Plan} <- map_get(over_budget, Status)
+        ]),
         disk_bytes => sexton_nif:disk_bytes(Native)
     }.
 

@@ -5,7 +5,9 @@ use crate::terms::{self, Stop, Table};
 use rustler::types::tuple::get_tuple;
 use rustler::{Atom, Binary, NifResult, Term};
 use sexton_core::event::BATCH_LIMIT;
-use sexton_core::{Error, KEY_LIMIT, Merge, Quorum, Range, Request, Settings, Stretch, TableId, Versioning};
+use sexton_core::{
+    Dot, Epoch, Error, KEY_LIMIT, Merge, Quorum, Range, Request, Settings, Stretch, TableId, Versioning,
+};
 
 pub fn one_of<T: Copy>(term: Term, choices: &[(Atom, T)]) -> Result<T, Stop> {
     choices.iter().find(|(name, _)| *name == term).map(|&(_, choice)| choice).ok_or(Stop::Malformed)
@@ -84,10 +86,11 @@ pub fn request(term: Term) -> Result<Request, Stop> {
         [tag, id, r, timeout] if a::catch_up() == tag => {
             Request::CatchUp { table: table(id)?, quorum: quorum(r)?, timeout: timeout.decode()? }
         }
-        [tag, name, id, from, to, cells, timeout] if a::read_at() == tag => {
+        [tag, name, pin, id, from, to, cells, timeout] if a::read_at() == tag => {
             let (from, to) = (bytes(from).ok_or(Stop::Malformed)?, bytes(to));
             let stretch = Stretch { table: table(id)?, from, to, cells: cells.decode()? };
-            Request::ReadAt { snapshot: terms::label(name)?, stretch, timeout: timeout.decode()? }
+            let pin = pin.decode().ok().map(|(epoch, number)| Dot { epoch: Epoch(epoch), number });
+            Request::ReadAt { snapshot: terms::label(name)?, pin, stretch, timeout: timeout.decode()? }
         }
         [tag, id, realm, key] if a::versions() == tag => {
             Request::Versions { table: table(id)?, cell: terms::cell(realm.decode()?, key.decode()?)? }

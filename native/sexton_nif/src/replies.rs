@@ -44,7 +44,7 @@ fn payload<'a>(env: Env<'a>, reply: &Reply) -> Result<Option<Term<'a>>> {
         ),
         Reply::Strays(strays) => each(env, strays, stray)?,
         Reply::Settings(given) => settings(env, given),
-        Reply::Rows(page) => rows(env, page)?,
+        Reply::Rows(pin, page) => ((pin.epoch.0, pin.number), rows(env, page)?).encode(env),
         Reply::Versions(versions) => each(env, versions, past)?,
         Reply::Plan(found) => plan(env, found),
         Reply::Receipt(one) => receipt(env, one),
@@ -195,6 +195,10 @@ fn status<'a>(env: Env<'a>, status: &Status) -> Term<'a> {
             (a::members(), &members),
             (a::bootstrap(), &Maybe(bootstrap)),
             (a::snapshots(), &Vec::from_iter(snapshots)),
+            (
+                a::over_budget(),
+                &Vec::from_iter(status.over_budget.iter().map(|(name, over)| (name, plan(env, over)))),
+            ),
             (a::erasures(), &Vec::from_iter(status.erasures.iter().map(|one| receipt(env, one)))),
         ],
     )

@@ -49,7 +49,7 @@ impl Cluster {
                         return Err(Violation(format!("a quorum read on {} missed a write", address(node))));
                     }
                 }
-                (Some(Ok(Reply::Rows(page))), Expectation::Rows(name, Stretch { table, cells, .. }))
+                (Some(Ok(Reply::Rows(_, page))), Expectation::Rows(name, Stretch { table, cells, .. }))
                     if !is_contested(table) =>
                 {
                     self.count("snapshot reads checked");

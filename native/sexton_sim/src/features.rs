@@ -90,7 +90,7 @@ impl Features {
             (11..20, Some(pin)) => {
                 let stretch = Stretch { table, from: Vec::new(), to: None, cells: self.random.usize(1..5) };
                 let expectation = Expectation::Rows(pin.clone(), stretch.clone());
-                (Request::ReadAt { snapshot: pin, stretch, timeout: 1000 }, Some(expectation))
+                (Request::ReadAt { snapshot: pin, pin: None, stretch, timeout: 1000 }, Some(expectation))
             }
             (20.., _) if self.quorums => {
                 let quorum = QUORUMS[self.random.usize(..4)];

@@ -55,6 +55,7 @@ fn unsettled(cluster: &Cluster, statuses: &[Status]) -> Option<String> {
     };
     statuses.iter().enumerate().find_map(|(node, status)| {
         let rows = |space| cluster.nodes[node].disk.count(space);
+        let garbage = GARBAGE.into_iter().find(|&space| rows(space) > 0);
         let problem = match status {
             Status { state, .. } if *state != State::Ready => "is not serving",
             Status { stability: Err(stall), .. } if *stall != Stall::Idle => "is stalled",
@@ -65,7 +66,9 @@ fn unsettled(cluster: &Cluster, statuses: &[Status]) -> Option<String> {
             Status { history: 1.., .. } => "has history",
             Status { held_by, .. } if !held_by.is_empty() => "names a holder",
             _ if shared(node) != shared(0) => "differs from the first node",
-            _ if GARBAGE.into_iter().any(|space| rows(space) > 0) => "has garbage that it does not count",
+            _ if garbage.is_some() => {
+                return Some(format!("{} has {garbage:?} that it does not count", address(node)));
+            }
             _ if rows(Space::Cells) != cluster.nodes[0].disk.count(Space::Cells) => {
                 "has other rows than the first node"
             }

@@ -4,7 +4,7 @@ use crate::crdt::Kind;
 use crate::event::{Departure, Writes};
 use crate::frame::Unreadable;
 use crate::hlc::Hlc;
-use crate::{Address, Label, Name, Origin, Range, Result, Settings, Stall, State, TableId};
+use crate::{Address, Dot, Label, Name, Origin, Range, Result, Settings, Stall, State, TableId};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::collections::{BTreeMap, BTreeSet};
@@ -92,6 +92,8 @@ pub enum Request {
     Unpin(Label),
     ReadAt {
         snapshot: Label,
+        /// The pin that answered the earlier pages, since a name may be released and taken again.
+        pin: Option<Dot>,
         stretch: Stretch,
         timeout: u64,
     },
@@ -156,7 +158,7 @@ pub enum Reply {
     /// A page of strays; an empty one is the last.
     Strays(Vec<Stray>),
     Settings(Settings),
-    Rows(PinnedRows),
+    Rows(Dot, PinnedRows),
     Versions(Vec<Past>),
     Plan(Box<Plan>),
     Receipt(Box<Receipt>),
@@ -275,6 +277,8 @@ pub struct Status {
     pub members: Vec<MemberStatus>,
     pub bootstrap: Option<BootstrapStatus>,
     pub snapshots: Vec<SnapshotStatus>,
+    /// The tables that refuse puts.
+    pub over_budget: Vec<(Name, Plan)>,
     /// The unfinished ones.
     pub erasures: Vec<Receipt>,
 }

@@ -2,7 +2,7 @@
 
 use super::{Replica, api::*};
 use crate::event::{Op, Writes};
-use crate::{Error, Result, TableId};
+use crate::{Error, Name, Result, TableId};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The least time between the passes that refused puts set off.
@@ -42,6 +42,17 @@ impl Replica {
         self.budgets.judged_at = self.now.millis;
     }
 
+    fn refusal(&self, id: TableId) -> Option<Plan> {
+        let plan =
+            self.budgets.plans.get(&id).filter(|_| self.budgets.over.contains(&id) && self.exceeds(id))?;
+        Some(Plan { retained_bytes: self.table(id).ok()?.bytes, reclaimed_bytes: 0, ..plan.clone() })
+    }
+
+    pub(super) fn over_budget(&self) -> Vec<(Name, Plan)> {
+        let over = self.budgets.over.iter();
+        over.filter_map(|&id| Some((self.table(id).ok()?.name.clone(), self.refusal(id)?))).collect()
+    }
+
     /// Refuses puts over a budget, and returns the strictest `w` among the writes' tables.
     pub(super) fn admit(&mut self, writes: &Writes) -> Result<Quorum> {
         let mut quorum = Quorum::Count(1);
@@ -49,18 +60,9 @@ impl Replica {
             let write = write?;
             let Some(versioning) = self.versioned.get(&write.table) else { continue };
             quorum = std::cmp::max_by_key(quorum, versioning.w, |&quorum| self.needed(quorum));
-            if matches!(write.op, Op::Set(..))
-                && self.budgets.over.contains(&write.table)
-                && self.exceeds(write.table)
-                && let Some(plan) = self.budgets.plans.get(&write.table)
-            {
+            if let Some(plan) = self.refusal(write.table).filter(|_| matches!(write.op, Op::Set(..))) {
                 self.sweep.wanted |= self.now.millis >= self.budgets.judged_at + RETRY_MILLIS;
-                let retained_bytes = self.table(write.table)?.bytes;
-                return Err(Error::OverBudget(Box::new(Plan {
-                    retained_bytes,
-                    reclaimed_bytes: 0,
-                    ..plan.clone()
-                })));
+                return Err(Error::OverBudget(Box::new(plan)));
             }
         }
         Ok(quorum)

@@ -8,6 +8,7 @@ use crate::event::{Action, At, Op, Write};
 use crate::keys::{self, RowKey};
 use crate::records::Records;
 use crate::storage::{Purge, Rows, Space, Span};
+use crate::versions::Version;
 use crate::{Dot, Error, Frontier, Label, Name, Origin, Range, Result, Stall, Stamp, TableId, versions};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -56,6 +57,8 @@ pub struct Erasing {
     job: Option<(Vec<Id>, Step)>,
     /// What this member's own purge waits for.
     blocked: BTreeMap<Id, Vec<Obstacle>>,
+    /// Something has happened that may have unblocked them.
+    hopeful: bool,
     retry_at: u64,
     stirred_at: u64,
 }
@@ -81,7 +84,7 @@ impl Erasing {
 
     pub fn stir(&mut self, now: Now) {
         self.stirred_at = now.millis;
-        self.blocked.clear();
+        self.hopeful = true;
     }
 
     /// The time since it last moved, while that is recent.
@@ -116,7 +119,6 @@ impl Replica {
             }
             self.emit_in_run(Action::Erase { id: id.clone(), ranges, wall_millis: self.now.wall_millis })?;
         }
-        self.erasing.stir(self.now);
         Ok(self.wait(ticket, Goal::Erased(id), timeout))
     }
 
@@ -172,7 +174,9 @@ impl Replica {
         let step = |erasing: &Erasing| erasing.job.as_ref().map(|(_, step)| std::mem::discriminant(step));
         let before = step(&self.erasing);
         self.erasing.job = match self.erasing.job.take() {
-            None => self.next_job(stable.as_ref()).inspect(|_| self.sync_due = true),
+            None => self
+                .next_job(stable.as_ref())
+                .inspect(|_| (self.sync_due, self.erasing.hopeful) = (true, false)),
             Some((ids, Step::Settling(target))) if is_settled(&target) => {
                 self.trim(&stable.unwrap_or_default());
                 Some((ids, Step::Sweeping(target, self.sweep.want())))
@@ -199,7 +203,7 @@ impl Replica {
         let ready = self.erasing.open.iter().filter(|&id| {
             self.records.epochs.holds(stable, id.1)
                 && !self.records.erasures[id].purged.contains_key(&self.identity.origin)
-                && !self.erasing.blocked.contains_key(id)
+                && (self.erasing.hopeful || !self.erasing.blocked.contains_key(id))
         });
         let ids: Vec<Id> = ready.cloned().collect();
         (!ids.is_empty()).then(|| (ids, Step::Settling(self.records.progress.applied.clone())))
@@ -211,6 +215,7 @@ impl Replica {
         let (mut clean, mut spans, generation) = (Vec::new(), Vec::new(), self.cells.generation);
         for id in ids {
             let erasure = self.records.erasures[&id].clone();
+            self.erasing.blocked.remove(&id);
             if let Some(obstacles) = self.remains(&erasure, target)? {
                 self.reached("an erasure was held up");
                 self.erasing.retry_at = self.now.millis + RETRY_MILLIS;
@@ -279,17 +284,22 @@ impl Replica {
         }
         for range in erasure.ranges() {
             let (from, to) = range.keys(self.cells.generation);
-            if self.versioned.contains_key(&range.table)
-                && self.cells.has_versions_below((&from, &to), stamp)?
-            {
-                let pins = self
-                    .records
-                    .pins
-                    .values()
-                    .filter(|pin| pin.tables.contains(&range.table) && !pin.frontier.holds(stamp.dot));
-                obstacles.extend(pins.map(|pin| Obstacle::Snapshot(pin.name.clone())));
-                is_left = true;
-            }
+            let mut pins: Vec<_> =
+                self.records.pins.values().filter(|pin| !pin.frontier.holds(stamp.dot)).collect();
+            self.cells.scan(
+                Space::Versions,
+                &versions::prefix(&from),
+                &versions::prefix(&to),
+                &mut |_, row| {
+                    let version = Version::decode(row)?;
+                    if version.stamp < stamp {
+                        is_left = true;
+                        let holders = pins.extract_if(.., |pin| pin.covers(range.table, version.event));
+                        obstacles.extend(holders.map(|pin| Obstacle::Snapshot(pin.name.clone())));
+                    }
+                    Ok(!is_left || !pins.is_empty())
+                },
+            )?;
             self.cells.scan(Space::Tombstones, &from, &to, &mut |key, row| {
                 let is_register = RowKey::parse(key)?.table.kind() == Kind::LwwRegister;
                 is_left |= Tombstone::decode(row)?.removals().any(|removal| match is_register {
@@ -310,8 +320,7 @@ impl Replica {
         for id in self.erasing.open.clone() {
             let erasure = &self.records.erasures[&id];
             let names = self.unpurged(erasure);
-            let done =
-                erasure.purged.contains_key(&self.identity.origin) && names.is_empty();
+            let done = erasure.purged.contains_key(&self.identity.origin) && names.is_empty();
             if (done || names.iter().any(|name| !erasure.expected.contains(name)))
                 && let Some(erasure) = self.records.erasures.edit(&id)
             {
@@ -337,9 +346,9 @@ impl Replica {
         let lacks = |origin| {
             self.confirmation(origin).is_none_or(|report| !self.records.epochs.holds(&report.frontier, id.1))
         };
-        let mut names = self.names_where(|origin| {
-            erasure.awaits(origin) && (lacks(origin) || !self.in_touch(origin))
-        });
+        let matters = |origin| erasure.awaits(origin) || erasure.awaits(self.identity.origin);
+        let mut names =
+            self.names_where(|origin| matters(origin) && (lacks(origin) || !self.in_touch(origin)));
         let own = self.erasing.blocked.get(id).cloned().unwrap_or_default();
         if names.is_empty() && own.is_empty() {
             names = self.unpurged(erasure);

@@ -126,6 +126,7 @@ impl Replica {
             epochs: applied.len(),
             members,
             snapshots,
+            over_budget: self.over_budget(),
             erasures: self.unfinished_erasures(),
             bootstrap: (self.state() == State::Bootstrapping).then(|| self.bootstrap.status()),
         })
@@ -135,7 +136,12 @@ impl Replica {
         let link = self.link_to(origin).map(|(_, link)| link);
         let report = self.records.ledger.counted.get(&origin);
         let address = self.address_of(origin).unwrap_or(&seat.address);
-        let holding = self.holding(&seat.name, address, report.map(|report| &report.frontier))?;
+        let mut holding = self.holding(&seat.name, address, report.map(|report| &report.frontier))?;
+        // After a wrong clock, events are stamped in the future and do not show their age.
+        if holding.held_since == Some(self.now.wall_millis) && !self.in_touch(origin) {
+            holding.held_since =
+                holding.held_since.min(report.map(|report| report.wall_millis).or(holding.held_since));
+        }
         let lags = self.lags.get(&origin).into_iter().flat_map(|lags| lags.0.iter().flatten());
         Ok(MemberStatus {
             in_touch: self.in_touch(origin),

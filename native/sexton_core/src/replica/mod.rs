@@ -180,8 +180,8 @@ impl Replica {
             Request::Versions { table, cell } => Reply::Versions(self.versions(table, &cell)?),
             Request::Erasures { after } => Reply::Receipts(self.receipts(after)),
             Request::Plan(table) => return self.plan(ticket, table).map(|()| None),
-            Request::ReadAt { snapshot, stretch, timeout } => {
-                return self.read_at(ticket, &snapshot, stretch, timeout);
+            Request::ReadAt { snapshot, pin, stretch, timeout } => {
+                return self.read_at(ticket, (&snapshot, pin), stretch, timeout);
             }
             Request::CatchUp { table, quorum, timeout } => {
                 return self.catch_up(ticket, table, quorum, timeout);

@@ -113,7 +113,13 @@ impl Replica {
             }
             // Nobody else knows the old name, so a lone member follows its node's.
             Phase::Member if !self.has_others() && *self.name() != name => {
-                self.emit(Action::Join { name, origin, address, replaces: Vec::new(), erasing: self.erasing.events() })?;
+                self.emit(Action::Join {
+                    name,
+                    origin,
+                    address,
+                    replaces: Vec::new(),
+                    erasing: self.erasing.events(),
+                })?;
             }
             Phase::Departed(Departure::Left) => {
                 self.begin_bootstrap(None, self.identity.group, Merge::Unasked)

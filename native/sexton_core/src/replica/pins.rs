@@ -137,19 +137,22 @@ impl Replica {
     pub(super) fn read_at(
         &mut self,
         ticket: Ticket,
-        name: &Label,
+        (name, earlier): (&Label, Option<Dot>),
         stretch: Stretch,
         timeout: u64,
     ) -> Result<Option<Reply>> {
         self.state().serving()?;
         // Two members took the name at once, and neither pin may answer for the other.
         let [dot] = self.pins_named(name)?[..] else { return Err(Error::SnapshotUnavailable) };
+        if earlier.is_some_and(|earlier| earlier != dot) {
+            return Err(Error::NoSuchSnapshot(name.clone()));
+        }
         let pin = &self.records.pins[&dot];
         if !pin.tables.contains(&stretch.table) {
             return Err(Error::NotVersioned);
         }
         if pin.whole {
-            return Ok(Some(Reply::Rows(self.rows_at(pin, &stretch)?)));
+            return Ok(Some(Reply::Rows(dot, self.rows_at(pin, &stretch)?)));
         }
         if self.config.read_only {
             return Err(Error::SnapshotUnavailable);
@@ -234,7 +237,9 @@ impl Replica {
     ) -> Option<Result<Reply>> {
         if forward.complete {
             let rows = codec::decode("rows", &forward.received);
-            return Some(rows.map(Reply::Rows).map_err(|_| Error::SnapshotUnavailable));
+            return Some(
+                rows.map(|rows| Reply::Rows(forward.pin, rows)).map_err(|_| Error::SnapshotUnavailable),
+            );
         }
         let links = self.others().filter_map(|(origin, _)| self.link_to(origin));
         let able = links.filter(|(address, link)| self.is_live(link) && !forward.unable.contains(*address));

@@ -89,7 +89,13 @@ impl Replica {
         self.sessions.expected.remove(&from);
         self.peers.links.remove(&from);
         self.notice(Notice::Sponsored(name.clone()));
-        self.emit(Action::Join { name, origin: attempt, address: from.clone(), replaces, erasing: self.erasing.events() })?;
+        self.emit(Action::Join {
+            name,
+            origin: attempt,
+            address: from.clone(),
+            replaces,
+            erasing: self.erasing.events(),
+        })?;
         self.checkpoint()?;
         let (snapshot, records) = (self.cells.storage.snapshot(), codec::encode(&self.records));
         self.sessions

@@ -119,7 +119,11 @@ impl Replica {
             found.retain(|trace| matches!(place, Place::Absences) || !snapshot.holds(trace.event.dot));
             for trace in found {
                 // A counter's row gives its total, part of which the group may have counted.
-                let never_left = self.never_left(trace.event.dot) && !matches!(trace.op, Op::Add(_));
+                // A register's may follow a range delete that has been reclaimed, and that the group lacks.
+                let may_be_reset = || self.table(parsed.table).is_ok_and(|table| table.floor > 0);
+                let is_doubtful =
+                    matches!(trace.op, Op::Add(_)) || (matches!(trace.op, Op::Offer(_)) && may_be_reset());
+                let never_left = self.never_left(trace.event.dot) && !is_doubtful;
                 self.stash_trace(UNSETTLED, &parsed, trace, never_left)?;
             }
         }

@@ -61,7 +61,8 @@ impl Replica {
     pub(super) fn standing(&self) -> Vec<Frontier> {
         let own = [&self.records.progress.applied, &self.records.ledger.floor];
         let others = self.eligible().map(|link| &link.durable);
-        own.into_iter().chain(others).take_while(|_| !self.versioned.is_empty()).cloned().collect()
+        let own = own.into_iter().filter(|_| !self.is_rejoining());
+        own.chain(others).take_while(|_| !self.versioned.is_empty()).cloned().collect()
     }
 
     pub(super) fn plan(&mut self, ticket: Ticket, table: TableId) -> Result<()> {

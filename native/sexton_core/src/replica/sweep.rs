@@ -169,7 +169,12 @@ impl Replica {
         {
             match (stage, &*licence) {
                 (Stage::Hidden(marker), _) => self.clear_hidden(*marker, work)?,
-                (Stage::Versions(survey), _) => self.drop_versions(survey, work)?,
+                (Stage::Versions(survey), _) => {
+                    if self.standing() != self.sweep.surveyed {
+                        self.sweep.surveyed.clear();
+                    }
+                    self.drop_versions(survey, work)?
+                }
                 (Stage::Expired, Ok(licence)) => self.drop_expired(licence, work)?,
                 (Stage::Tombstones, Ok(licence)) => {
                     self.drop_tombstones(licence, work)?;
