@@ -63,7 +63,8 @@ end_per_testcase(_, Config) ->
 
 clustering_off_reclaims_at_once(Config) ->
     T = with_tombstone(Config, #{}),
-    ?assertEqual({ok, #{scanned => 1, discarded => 1, rewritten => 0, skipped => 0}}, sexton:reclaim(db)),
+    Counts = #{scanned => 1, discarded => 1, rewritten => 0, skipped => 0, versions => 0},
+    ?assertEqual({ok, Counts}, sexton:reclaim(db)),
     ?assertEqual({0, not_found}, {status(tombstones), value(T, ?K)}),
     ?assertMatch({ok, #{scanned := 0, discarded := 0}}, sexton:reclaim(db)).
 
@@ -222,12 +223,8 @@ the_first_sweep_waits_one_interval(Config) ->
     ?assert(erlang:monotonic_time(millisecond) - Opened >= 500).
 
 the_disk_shrinks_unasked(Config) ->
-    T = table(Config, ?LWW, ?EAGER#{compression => none}),
-    Value = rand:bytes(10000),
-    each_key(T, 4000, fun(_) -> {set, Value} end),
-    ?assert(status(disk_bytes) >= 40000000),
-    each_key(T, 4000, fun(_) -> clear end),
-    sexton_nodes:until(fun() -> Bytes = status(disk_bytes), Bytes < 40000000 div 20 orelse Bytes end, 60000).
+    T = table(Config, ?LWW, ?EAGER),
+    sexton_case:assert_disk_shrinks(T, fun(Rows) -> each_key(T, Rows, fun(_) -> clear end) end).
 
 retirement_changes_no_value(Config) ->
     [
@@ -317,12 +314,15 @@ every_reason_has_its_own_sentence(_) ->
         not_found, already_open, closed, timeout, read_only, bootstrapping, removed, leaving, idle, no_members,
         unservable, membership_unavailable, no_applier, not_a_member, last_member, has_data, cluster_off, too_old,
         too_far_ahead, overflow, several_databases, no_such_table, dir_in_use, dir_not_empty, not_a_database,
-        {no_quorum, []}, {invalid_map_edit, []}, {missing_option, dir}, {newer_format, 2, 1}
+        {no_quorum, []}, {invalid_map_edit, []}, {missing_option, dir}, {newer_format, 2, 1}, not_versioned,
+        snapshot_unavailable
     ],
     Naming =
         [{Tag, [first, subject]} || Tag <- [unconfirmed, unreachable, no_quorum, has_members, conflicting_options]] ++
         [{Tag, subject} || Tag <- [diverged, not_a_founder, no_such_table, crdt_mismatch, no_removal_op, bad_op]] ++
-        [{Tag, subject} || Tag <- [not_batchable, unsupported, unknown_option]] ++
+        [{Tag, subject} || Tag <- [not_batchable, unsupported, unknown_option, snapshot_exists, no_such_snapshot]] ++
+        [{waiting_for, id, [Holder]} || Holder <- [subject, {snapshot, subject}, {strays, subject}]] ++
+        [{registers_only, ttl, subject}] ++
         [{Tag, <<"subject">>} || Tag <- [storage, corrupt, nif_not_loaded]] ++
         [{too_large, subject, 1}, {bad_option, subject, 1}, {unknown_map_edit_keys, [subject]}],
     Sentences = [sexton:format_error(Reason) || Reason <- Plain ++ Naming],

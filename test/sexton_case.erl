@@ -6,7 +6,7 @@
 -export([applier/0, kill_applier/0, while_suspended/1, in_background/1, result/1, elsewhere/1]).
 -export([assert_badarg/2, assert_mentions/2, reopen/1, reopen/2, files/1, size_of/1, files_holding/2]).
 -export([start_owner/2, in_own_vm/1, usage/0, reset_peak_memory/0, peak_memory/0]).
--export([secret/0, around_a_sweep/1, assert_disk_shrinks/3]).
+-export([secret/0, around_a_sweep/1, assert_disk_shrinks/2]).
 
 -include("sexton_case.hrl").
 
@@ -183,13 +183,13 @@ around_a_sweep(Check) ->
     {ok, _} = sexton:reclaim(db),
     Check().
 
-%% Loads 60 MB, which must then leave the directory after `Remove()' alone.
-assert_disk_shrinks(Config, Table, Remove) ->
+%% Loads 60 MB, which must then leave the directory after `Remove(Rows)' alone.
+assert_disk_shrinks(Table, Remove) ->
     {Rows, Size} = {6000, 10000},
     each_key(Table, Rows, fun(_) -> {set, crypto:strong_rand_bytes(Size)} end),
-    ?assert(size_of(dir(Config)) >= Rows * Size),
-    Remove(),
-    sexton_nodes:until(fun() -> size_of(dir(Config)) < Rows * Size div 20 orelse size_of(dir(Config)) end, 60000).
+    ?assert(status(disk_bytes) >= Rows * Size),
+    Remove(Rows),
+    sexton_nodes:until(fun() -> Bytes = status(disk_bytes), Bytes < Rows * Size div 20 orelse Bytes end, 60000).
 
 %% `Cause' must show in what the shell would print, above the stack trace.
 assert_badarg(Cause, Fun) ->
