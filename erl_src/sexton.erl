@@ -404,7 +404,7 @@ release_snapshot(Db, Name) -> when_serving(Db, {unpin, sexton_op:label(Name)}).
 
 %% @doc The snapshots' names, sorted. {@link status/1} says what each holds.
 -spec snapshots(db()) -> [term()] | error().
-snapshots(Db) -> names_in(snapshots, status(Db)).
+snapshots(Db) -> listed(fun(Names) -> lists:sort(lists:uniq(Names)) end, request(Db, snapshots)).
 
 %%% Erasure
 
@@ -451,7 +451,7 @@ leave(_, _) -> sexton_error:badarg("the member's name must be an atom").
 
 %% @doc The members' names, sorted, this one included.
 -spec members(db()) -> [atom()] | error().
-members(Db) -> names_in(members, status(Db)).
+members(Db) -> listed(fun sexton_names:atoms/1, request(Db, members)).
 
 %% @doc Exchanges events and reports until all that this member held at the call is stable.
 -spec sync(db()) -> ok | error().
@@ -560,8 +560,8 @@ of_table(Table, Request) ->
 serving(Native, Request) ->
     sexton_call:serving(Native, ?TIMEOUT, fun() -> sexton_call:request(Native, Request, infinity) end).
 
-names_in(Key, Status) when is_map(Status) -> lists:sort(maps:keys(map_get(Key, Status)));
-names_in(_Key, Error) -> Error.
+listed(Sort, {ok, Names}) -> Sort(Names);
+listed(_Sort, Error) -> Error.
 
 reclamation(Db, Request) ->
     with_db(Db, fun(#sexton_db{native = Native} = Found) ->

@@ -63,6 +63,8 @@ pub fn request(term: Term) -> Result<Request, Stop> {
         (a::compact(), Request::Compact),
         (a::retire(), Request::Retire),
         (a::status(), Request::Status),
+        (a::members(), Request::Members),
+        (a::snapshots(), Request::Snapshots),
         (a::resign(), Request::Resign),
     ];
     if let Some((_, request)) = plain.into_iter().find(|(name, _)| *name == term) {

@@ -43,6 +43,8 @@ fn payload<'a>(env: Env<'a>, reply: &Reply) -> Result<Option<Term<'a>>> {
             ],
         ),
         Reply::Strays(strays) => each(env, strays, stray)?,
+        Reply::Names(names) => names.encode(env),
+        Reply::Labels(labels) => each(env, labels, |env, label| Ok(unpacked(env, label)))?,
         Reply::Settings(given) => settings(env, given),
         Reply::Rows(pin, page) => ((pin.epoch.0, pin.number), rows(env, page)?).encode(env),
         Reply::Versions(versions) => each(env, versions, past)?,

@@ -192,6 +192,11 @@ pub(crate) trait Crdt: Sync {
     /// The writes that left `row`. A counter gives its whole total with each.
     fn traces<'a>(&self, key: &RowKey<'a>, row: &'a [u8]) -> Result<Vec<Trace<'a>>>;
 
+    /// For a type whose row does not show each write: the first ones since the cell was last reset.
+    fn roots(&self, _row: &[u8]) -> Result<Vec<Dot>> {
+        Ok(Vec::new())
+    }
+
     /// The operation that removes one entry or, for a register, stands at `stamp` and clears it.
     fn removal<'a>(&self, _entry: Cow<'a, [u8]>, _stamp: Stamp) -> Option<Op<'a>> {
         None

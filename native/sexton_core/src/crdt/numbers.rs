@@ -6,7 +6,7 @@ use crate::event::Op;
 use crate::hlc::Hlc;
 use crate::keys::RowKey;
 use crate::storage::Space;
-use crate::{Error, Result, Stamp, codec};
+use crate::{Dot, Error, Result, Stamp, codec};
 use serde::{Deserialize, Serialize};
 
 struct Number(Kind);
@@ -26,6 +26,8 @@ struct Row {
     number: i128,
     /// The writes that no other has seen. They give the cell's time, and show a stray.
     heads: Vec<Stamp>,
+    /// The writes that had seen no other. They show whether a range delete has reset the cell.
+    roots: Vec<Dot>,
 }
 
 fn decode(row: &[u8]) -> Result<Row> {
@@ -65,7 +67,7 @@ impl Crdt for Number {
 
     fn apply(&self, cells: &mut Cells, key: Vec<u8>, op: &Op, cause: &Cause) -> Result<bool> {
         let (Op::Add(operand) | Op::Offer(operand)) = *op else { return Ok(false) };
-        let mut row = Row { number: operand.into(), heads: vec![cause.stamp] };
+        let mut row = Row { number: operand.into(), heads: vec![cause.stamp], roots: Vec::new() };
         if let Some(old) = load(cells, &key)? {
             row.number = match self.0 {
                 Kind::MaxRegister => old.number.max(row.number),
@@ -73,13 +75,17 @@ impl Crdt for Number {
                 _ => old.number.saturating_add(row.number),
             };
             row.heads.extend(old.heads.into_iter().filter(|head| !cause.saw(head.dot)));
+            row.roots = old.roots;
+        }
+        if !row.roots.iter().any(|&root| cause.saw(root)) {
+            row.roots.push(cause.stamp.dot);
         }
         cells.batch.put(Space::Cells, key, codec::encode(&row));
         Ok(true)
     }
 
     fn read<'a>(&self, _key: &RowKey, row: &'a [u8], _now: WallClock) -> Result<Option<(Value<'a>, Hlc)>> {
-        let Row { number, heads } = decode(row)?;
+        let Row { number, heads, .. } = decode(row)?;
         Ok(heads.iter().max().map(|newest| (Value::Integer(number), newest.hlc)))
     }
 
@@ -87,8 +93,12 @@ impl Crdt for Number {
         Ok(decode(row)?.heads.pop())
     }
 
+    fn roots(&self, row: &[u8]) -> Result<Vec<Dot>> {
+        Ok(decode(row)?.roots)
+    }
+
     fn traces<'a>(&self, _key: &RowKey<'a>, row: &'a [u8]) -> Result<Vec<Trace<'a>>> {
-        let Row { number, heads } = decode(row)?;
+        let Row { number, heads, .. } = decode(row)?;
         let number = number.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         let op = if self.is_counter() { Op::Add(number) } else { Op::Offer(number) };
         Ok(heads.into_iter().map(|event| Trace { event, op: op.clone(), expires: None }).collect())

@@ -124,6 +124,8 @@ pub enum Request {
     Compact,
     Retire,
     Status,
+    Members,
+    Snapshots,
     Inspect {
         table: TableId,
         cell: Vec<u8>,
@@ -157,6 +159,8 @@ pub enum Reply {
     Cell(CellStatus),
     /// A page of strays; an empty one is the last.
     Strays(Vec<Stray>),
+    Names(Vec<Name>),
+    Labels(Vec<Label>),
     Settings(Settings),
     Rows(Dot, PinnedRows),
     Versions(Vec<Past>),

@@ -12,6 +12,8 @@ const RETRY_MILLIS: u64 = 100;
 pub struct Budgets {
     /// What the last pass found in each versioned table.
     pub plans: BTreeMap<TableId, Plan>,
+    /// Tables known to have no old version. A scan would only wade through the deleted ones.
+    pub bare: BTreeSet<TableId>,
     over: BTreeSet<TableId>,
     judged_at: u64,
 }
@@ -28,6 +30,7 @@ impl Replica {
 
     pub(super) fn charge(&mut self, id: TableId, bytes: u64, is_put: bool) {
         self.records.catalog.edit(id).into_iter().for_each(|table| table.bytes += bytes);
+        self.budgets.bare.remove(&id);
         if !self.exceeds(id) {
             self.budgets.over.remove(&id);
         } else if !is_put || !self.budgets.over.contains(&id) {

@@ -9,7 +9,7 @@ use crate::hlc::Hlc;
 use crate::keys::{self, RowKey};
 use crate::storage::{Rows, Space};
 use crate::versions::{self, Expiry};
-use crate::{Dot, Frontier, Result, TableId, codec};
+use crate::{Dot, Frontier, Origin, Result, TableId, codec};
 
 /// A row that takes a read or a point delete costs about this many tombstones.
 pub const DEAR_ROW: usize = 8;
@@ -40,7 +40,7 @@ impl Replica {
     pub(super) fn clear_hidden(&mut self, dot: Dot, work: &mut Work) -> Result<()> {
         let Some(marker) = self.records.markers.get(&dot) else { return Ok(()) };
         let (table, (from, to)) = (self.table(marker.range.table)?, marker.range.keys(self.cells.generation));
-        let (kind, versioned, expiring) = (table.id.kind(), table.is_versioned(), table.expiring);
+        let (id, versioned, expiring) = (table.id, table.is_versioned(), table.expiring);
         let (mut harvest, mut hidden) = (Harvest::default(), Vec::new());
         self.cells.scan(Space::Cells, &work.cursor.take().unwrap_or(from), &to, &mut |key, row| {
             if !work.takes(key) {
@@ -59,11 +59,12 @@ impl Replica {
         })?;
         harvest.gather(&mut self.cells.batch, Space::Cells);
         work.swept.discarded += hidden.len() as u64;
+        self.budgets.bare.remove(&id);
         for (key, row) in hidden {
             if let Some(row) = row {
                 self.cells.supersede(&key, &lww::live_version(&row)?, versioned);
             }
-            self.cells.evicted.extend((!kind.has_entries()).then_some(key));
+            self.cells.evicted.extend((!id.kind().has_entries()).then_some(key));
         }
         work.allowance = work.allowance.saturating_sub(DEAR_ROW);
         if work.cursor.is_none()
@@ -76,9 +77,18 @@ impl Replica {
 
     /// The time that every member's clock was last known to have reached.
     pub(super) fn slowest_clock(&self) -> u64 {
-        let reported =
-            |(origin, _)| self.records.ledger.counted.get(&origin).map_or(0, |report| report.wall_millis);
-        self.others().map(reported).fold(self.now.wall_millis, u64::min)
+        self.others().map(|(origin, _)| self.reported_clock(origin)).fold(self.now.wall_millis, u64::min)
+    }
+
+    pub(super) fn reported_clock(&self, origin: Origin) -> u64 {
+        self.records.ledger.counted.get(&origin).map_or(0, |report| report.wall_millis)
+    }
+
+    /// The earliest expiry among the stored cells, if this member's clock has passed it.
+    pub(super) fn oldest_expired(&self) -> Result<Option<u64>> {
+        let (from, to) = versions::expired_by(self.cells.generation, self.now.wall_millis);
+        let first = self.cells.page(Space::Expiries, &from, &to, 0)?.0.pop();
+        first.map(|(key, row)| Ok(Expiry::decode(&key, &row)?.expires)).transpose()
     }
 
     pub(super) fn drop_expired(&mut self, (stable, point): &(Frontier, Hlc), work: &mut Work) -> Result<()> {

@@ -54,7 +54,17 @@ impl Replica {
                 })
             })
         };
-        Some(lagging(0)).filter(|names| !names.is_empty()).unwrap_or_else(|| lagging(1))
+        let named = |names: Vec<Name>| Some(names).filter(|names| !names.is_empty());
+        named(lagging(0)).or_else(|| named(lagging(1))).unwrap_or_else(|| self.slow_clocks(grace))
+    }
+
+    /// The members whose clocks have not been seen to pass an expiry that this one's has.
+    fn slow_clocks(&self, grace: u64) -> Vec<Name> {
+        let Some(expired) = self.oldest_expired().ok().flatten() else { return Vec::new() };
+        self.names_where(|origin| {
+            self.reported_clock(origin) < expired
+                && (self.now.wall_millis - expired >= grace || !self.in_touch(origin))
+        })
     }
 
     /// A joiner is silent until it has its snapshot, so a newly seated member is not lost yet.
@@ -142,13 +152,14 @@ impl Replica {
             holding.held_since =
                 holding.held_since.min(report.map(|report| report.wall_millis).or(holding.held_since));
         }
+        let expired = self.oldest_expired()?.filter(|&expired| self.reported_clock(origin) < expired);
         let lags = self.lags.get(&origin).into_iter().flat_map(|lags| lags.0.iter().flatten());
         Ok(MemberStatus {
             in_touch: self.in_touch(origin),
             confirmed: self.confirmation(origin).is_some(),
             last_seen: link.map(|link| link.heard_wall_millis).or(report.map(|report| report.wall_millis)),
             clock_skew: link.map_or(0, |link| link.clock_skew),
-            held_since: lags.map(|lag| lag.since.wall_millis).chain(holding.held_since).min(),
+            held_since: lags.map(|lag| lag.since.wall_millis).chain(holding.held_since).chain(expired).min(),
             ..holding
         })
     }

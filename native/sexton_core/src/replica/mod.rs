@@ -172,6 +172,10 @@ impl Replica {
         let reply = match request {
             Request::Barrier => Reply::Done,
             Request::Status => Reply::Status(Box::new(self.status()?)),
+            Request::Members => Reply::Names(self.member_names()),
+            Request::Snapshots => {
+                Reply::Labels(self.records.pins.values().map(|pin| pin.name.clone()).collect())
+            }
             Request::StabilityPoint => Reply::Hlc(self.licence()?.1),
             Request::Inspect { table, cell } => Reply::Cell(self.inspect(table, &cell)?),
             Request::Strays { after } => Reply::Strays(self.strays(after)?),

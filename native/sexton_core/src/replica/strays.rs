@@ -119,11 +119,7 @@ impl Replica {
             found.retain(|trace| matches!(place, Place::Absences) || !snapshot.holds(trace.event.dot));
             for trace in found {
                 // A counter's row gives its total, part of which the group may have counted.
-                // A register's may follow a range delete that has been reclaimed, and that the group lacks.
-                let may_be_reset = || self.table(parsed.table).is_ok_and(|table| table.floor > 0);
-                let is_doubtful =
-                    matches!(trace.op, Op::Add(_)) || (matches!(trace.op, Op::Offer(_)) && may_be_reset());
-                let never_left = self.never_left(trace.event.dot) && !is_doubtful;
+                let never_left = self.never_left(trace.event.dot) && !matches!(trace.op, Op::Add(_));
                 self.stash_trace(UNSETTLED, &parsed, trace, never_left)?;
             }
         }
@@ -174,10 +170,19 @@ impl Replica {
         let crdt = parsed.table.kind().crdt();
         let traces = crdt.traces(parsed, row)?;
         let own_key = keys::in_generation(self.cells.generation, key);
+        let own = self.cells.get(Space::Cells, &own_key)?;
+        let own_roots = own.as_ref().map_or(Ok(Vec::new()), |own| crdt.roots(own))?;
+        let lost_root =
+            crdt.roots(row)?.into_iter().find(|root| self.records.holds(*root) && !own_roots.contains(root));
+        if let Some(root) = lost_root {
+            let hlc = self.table(parsed.table).map_or(0, |table| table.floor);
+            let event = Stamp { hlc, dot: Dot { number: u64::MAX, ..root } };
+            return Ok(Some(Trace { event, op: Op::ClearRange(At::Now, &[]), expires: None }));
+        }
         let Some(newest) = traces.iter().rfind(|trace| self.records.holds(trace.event.dot)) else {
             return Ok(None);
         };
-        if self.cells.get(Space::Cells, &own_key)?.is_some() || self.cells.tombstone(&own_key)?.is_some() {
+        if own.is_some() || self.cells.tombstone(&own_key)?.is_some() {
             return Ok(None);
         }
         self.reached("an absence was a stray");

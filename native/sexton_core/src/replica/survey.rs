@@ -110,7 +110,9 @@ impl Replica {
         let prefix = keys::table(self.cells.generation, survey.table);
         let from = survey.cursor.take().unwrap_or_else(|| {
             survey.plan.retained_bytes = self.table(survey.table).map_or(0, |table| table.bytes);
-            prefix.clone()
+            // Until a write or a kept version says otherwise.
+            let was_bare = survey.drops && !self.budgets.bare.insert(survey.table);
+            if was_bare { keys::prefix_end(&prefix) } else { prefix.clone() }
         });
         let mut groups: Vec<(Vec<u8>, Vec<Entry>)> = Vec::new();
         self.cells.scan(Space::Versions, &from, &keys::prefix_end(&prefix), &mut |row_key, row| {
@@ -131,9 +133,12 @@ impl Replica {
             *allowance = allowance.saturating_sub(2);
             Ok(true)
         })?;
-        let scanned = groups.iter().map(|(_, entries)| entries.len() as u64).sum();
+        let scanned: u64 = groups.iter().map(|(_, entries)| entries.len() as u64).sum();
         let before = survey.plan.reclaimed_bytes;
         let (harvest, thinned, dropped) = self.judge(survey, groups)?;
+        if dropped < scanned && survey.drops {
+            self.budgets.bare.remove(&survey.table);
+        }
         if survey.drops && dropped > 0 {
             harvest.gather(&mut self.cells.batch, Space::Versions);
             self.records.catalog.lighten(survey.table, survey.plan.reclaimed_bytes - before);
