@@ -19,7 +19,11 @@ request(Native, Request, Timeout) ->
             {erase, _, _, _} -> sexton_nif:request_heavy(Native, Tag, Request);
             _ -> sexton_nif:request(Native, Tag, Request)
         end,
-    if is_integer(Submitted) -> await(Native, Tag, Submitted, Timeout, []); true -> Submitted end.
+    case Submitted of
+        Ticket when is_integer(Ticket) -> await(Native, Tag, Ticket, Timeout, []);
+        full -> case timed(Native, room, Timeout) of {ok, Left} -> request(Native, Request, Left); Error -> Error end;
+        Error -> Error
+    end.
 
 %% For a request that waits on other members, and so takes its timeout as a last element.
 -spec wait(sexton_nif:database(), tuple(), timeout()) -> term().

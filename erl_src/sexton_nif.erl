@@ -72,7 +72,7 @@ write_heavy(_, _, _, _, _, _) -> ?NIF.
 -spec request_heavy(database(), reference(), term()) -> ticket() | error().
 request_heavy(_, _, _) -> ?NIF.
 
--spec request(database(), reference(), term()) -> ticket() | error().
+-spec request(database(), reference(), term()) -> ticket() | full | error().
 request(_, _, _) -> ?NIF.
 
 -spec abandon(database(), ticket()) -> boolean().

@@ -7,12 +7,15 @@ use parking_lot::{Mutex, RwLock};
 use rustler::env::SavedTerm;
 use rustler::{Encoder, Env, LocalPid, OwnedEnv, Term};
 use sexton_core::{Error, Input, Ticket};
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 /// Writers wait while this many bytes are queued. It bounds a write's wait as well as memory.
 const WRITE_BYTES: usize = 1 << 20;
 /// Frames beyond this are dropped, and their sender sends them again.
 const FRAME_BYTES: usize = 32 << 20;
+/// Every caller waits while this many items are queued, since one that times out leaves its item behind.
+const MOST_ITEMS: usize = 1 << 15;
 /// What one turn takes from the queue.
 const TURN_BYTES: usize = 512 << 10;
 /// What an item costs beside its bytes.
@@ -22,7 +25,7 @@ const UNAWAITED: Ticket = 1 << 63;
 
 pub enum Item {
     Input(Input),
-    /// Answered when it leaves the queue, which then has room.
+    /// Waits beside the queue, and is answered when that has room.
     Room(Ticket),
 }
 
@@ -54,7 +57,11 @@ impl Caller {
 
 #[derive(Default)]
 pub struct Mailbox {
-    queue: SegQueue<Item>,
+    queue: SegQueue<Input>,
+    /// Oldest first. One that gives up is removed.
+    waiting_for_room: Mutex<BTreeSet<Ticket>>,
+    /// The weight of the latest write, from which to guess how many of those that wait will fit.
+    write_weight: AtomicUsize,
     write_bytes: AtomicUsize,
     frame_bytes: AtomicUsize,
     /// The applier is running, or has been told to.
@@ -86,14 +93,18 @@ impl Mailbox {
     }
 
     /// The counter that an item is charged to, and its weight.
-    fn charge(&self, item: &Item) -> (&AtomicUsize, usize) {
-        match item {
-            Item::Input(Input::Frame { frame, .. }) => (&self.frame_bytes, frame.len() + ITEM_BYTES),
-            Item::Input(Input::Request(_, sexton_core::Request::Write { writes, .. })) => {
+    fn charge(&self, input: &Input) -> (&AtomicUsize, usize) {
+        match input {
+            Input::Frame { frame, .. } => (&self.frame_bytes, frame.len() + ITEM_BYTES),
+            Input::Request(_, sexton_core::Request::Write { writes, .. }) => {
                 (&self.write_bytes, writes.bytes() + ITEM_BYTES)
             }
             _ => (&self.write_bytes, 0),
         }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.queue.len() < MOST_ITEMS
     }
 
     pub fn has_room_for_writes(&self) -> bool {
@@ -105,9 +116,15 @@ impl Mailbox {
     }
 
     pub fn push(&self, env: Env, item: Item) {
-        let (queued, weight) = self.charge(&item);
-        queued.fetch_add(weight, SeqCst);
-        self.queue.push(item);
+        match item {
+            Item::Room(ticket) => _ = self.waiting_for_room.lock().insert(ticket),
+            Item::Input(Input::Timer(_)) if !self.has_room() => {}
+            Item::Input(input) => {
+                let (queued, weight) = self.charge(&input);
+                queued.fetch_add(weight, SeqCst);
+                self.queue.push(input);
+            }
+        }
         if !self.awake.load(SeqCst)
             && !self.awake.swap(true, SeqCst)
             && !self.tell(env, Role::Applier, atoms::work())
@@ -123,19 +140,28 @@ impl Mailbox {
 
     /// One turn's inputs, and the callers that were waiting for room.
     pub fn drain(&self) -> (Vec<Input>, Vec<Caller>) {
-        let (mut inputs, mut admitted, mut taken) = (Vec::new(), Vec::new(), 0);
+        let (mut inputs, mut taken, mut write_weight) = (Vec::new(), 0, None);
         while taken < TURN_BYTES
-            && let Some(item) = self.queue.pop()
+            && let Some(input) = self.queue.pop()
         {
-            let (queued, weight) = self.charge(&item);
+            let (queued, weight) = self.charge(&input);
             queued.fetch_sub(weight, SeqCst);
             taken += weight.max(ITEM_BYTES);
-            match item {
-                Item::Input(input) => inputs.push(input),
-                Item::Room(ticket) => admitted.extend(self.claim(ticket)),
+            if weight > 0 && matches!(input, Input::Request(..)) {
+                write_weight = Some(weight);
             }
+            inputs.push(input);
         }
-        (inputs, admitted)
+        write_weight.inspect(|&weight| self.write_weight.store(weight, SeqCst));
+        (inputs, self.admit())
+    }
+
+    /// Waking every writer for a few places would spend the processors on those that find none.
+    fn admit(&self) -> Vec<Caller> {
+        let free = WRITE_BYTES.saturating_sub(self.write_bytes.load(SeqCst));
+        let places = free.div_ceil(self.write_weight.load(SeqCst).max(ITEM_BYTES));
+        let next = || self.waiting_for_room.lock().pop_first();
+        std::iter::from_fn(next).filter_map(|ticket| self.claim(ticket)).take(places).collect()
     }
 
     pub fn len(&self) -> usize {
@@ -143,7 +169,7 @@ impl Mailbox {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
+        self.queue.is_empty() && self.waiting_for_room.lock().is_empty()
     }
 
     /// Says whether the applier may sleep. If so, the next push wakes it.
@@ -163,6 +189,12 @@ impl Mailbox {
     /// Whoever claims a caller answers it, so an answer is sent at most once, and never after a timeout.
     pub fn claim(&self, ticket: Ticket) -> Option<Caller> {
         self.callers.lock().remove(&ticket)
+    }
+
+    /// Says whether no answer will come.
+    pub fn abandon(&self, ticket: Ticket) -> bool {
+        self.waiting_for_room.lock().remove(&ticket);
+        self.claim(ticket).is_some()
     }
 
     pub fn claim_all(&self) -> Vec<Caller> {

@@ -93,6 +93,9 @@ fn ask<'a>(env: Env<'a>, db: &Database, tag: Term, asked: Term) -> NifResult<Ter
     let submit = || {
         ensure_open(db)?;
         let request = (a::room() != asked).then(|| asking::request(asked)).transpose()?;
+        if request.is_some() && !db.mailbox.has_room() {
+            return Ok(a::full().encode(env));
+        }
         let ticket = db.mailbox.enrol(env, tag);
         enqueue(
             env,
@@ -107,7 +110,7 @@ fn ask<'a>(env: Env<'a>, db: &Database, tag: Term, asked: Term) -> NifResult<Ter
 /// `true` if no answer will come; `false` if one is on its way.
 #[rustler::nif]
 fn abandon(db: &Database, ticket: Ticket) -> bool {
-    db.mailbox.claim(ticket).is_some()
+    db.mailbox.abandon(ticket)
 }
 
 /// The first error among the caller's unawaited writes.
