@@ -13,3 +13,7 @@
 }).
 
 -define(TIMEOUT, 5000).
+
+%% The native side enforces these. They also stop a caller from encoding what is sure to be refused.
+-define(VALUE_LIMIT, (16 bsl 20)).
+-define(BATCH_LIMIT, (256 bsl 20)).

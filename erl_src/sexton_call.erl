@@ -10,6 +10,8 @@
 -define(FOREVER, (1 bsl 62)).
 %% The applier ends a wait on other members itself, and names them. This gives it time to.
 -define(GRACE, 2000).
+%% More than this is copied on a dirty scheduler.
+-define(LIGHT_BYTES, (128 bsl 10)).
 
 -spec request(sexton_nif:database(), term(), timeout()) -> term().
 request(Native, Request, Timeout) ->
@@ -61,13 +63,20 @@ write_once(Native, Writes, wait, {Quorum, Ttl, Timeout}) ->
 
 enqueue(Native, Tag, Writes, Quorum, Ttl, Millis) ->
     try
-        case sexton_nif:write(Native, Tag, Writes, Quorum, Ttl, Millis) of
-            heavy -> sexton_nif:write_heavy(Native, Tag, Writes, Quorum, Ttl, Millis);
-            Result -> Result
+        case is_light(Writes, 0) andalso sexton_nif:write(Native, Tag, Writes, Quorum, Ttl, Millis) of
+            Heavy when Heavy =:= heavy; Heavy =:= false ->
+                sexton_nif:write_heavy(Native, Tag, Writes, Quorum, Ttl, Millis);
+            Result ->
+                Result
         end
     catch
         error:badarg -> sexton_error:bad_cell([{Realm, Key} || {_, Realm, Key, _} <- Writes])
     end.
+
+%% The native side cannot learn the size of a binary that starts within a byte without copying it.
+is_light(_Writes, Bytes) when Bytes > ?LIGHT_BYTES -> false;
+is_light([{_, _, _, Op} | Rest], Bytes) -> is_light(Rest, Bytes + sexton_op:bytes(Op));
+is_light([], _Bytes) -> true.
 
 %% Runs a read again once a bootstrap has ended.
 -spec serving(sexton_nif:database(), timeout(), fun(() -> Result)) -> Result | {error, term()}.

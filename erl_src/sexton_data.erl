@@ -24,21 +24,25 @@ write(Name, Realm, Key, Op, Mode, Options) ->
 
 -spec write_many(term(), sexton:options()) -> result(ok).
 write_many(Writes, Options) ->
-    gather(Writes, none, [], Options).
+    gather(Writes, none, [], 0, Options).
 
-gather([], none, [], Options) ->
+gather(_Writes, _Native, _Gathered, Bytes, _Options) when Bytes > ?BATCH_LIMIT ->
+    {error, {too_large, batch, ?BATCH_LIMIT}};
+gather([], none, [], _Bytes, Options) ->
     with_options(Options, ?WRITE, fun(_) -> ok end);
-gather([], Native, Gathered, Options) ->
+gather([], Native, Gathered, _Bytes, Options) ->
     submit(Native, lists:reverse(Gathered), wait, Options);
-gather([{#sexton_table{native = Native, id = Id, crdt = Crdt}, Realm, Key, Op} | Rest], Seen, Gathered, Options) ->
+gather([{#sexton_table{} = Table, Realm, Key, Op} | Rest], Seen, Gathered, Bytes, Options) ->
+    #sexton_table{native = Native, id = Id, crdt = Crdt} = Table,
     case sexton_op:to_native(Crdt, Op) of
         {error, _} = Error -> Error;
         _ when Seen =/= none, Seen =/= Native -> {error, several_databases};
-        NativeOp -> gather(Rest, Native, [{Id, Realm, Key, NativeOp} | Gathered], Options)
+        Packed -> gather(Rest, Native, [{Id, Realm, Key, Packed} | Gathered], Bytes + sexton_op:bytes(Packed), Options)
     end;
-gather([{Name, Realm, Key, Op} | Rest], Seen, Gathered, Options) ->
-    with_table(Name, Options, fun(Table) -> gather([{Table, Realm, Key, Op} | Rest], Seen, Gathered, Options) end);
-gather(_, _, _, _) ->
+gather([{Name, Realm, Key, Op} | Rest], Seen, Gathered, Bytes, Options) ->
+    Resume = fun(Table) -> gather([{Table, Realm, Key, Op} | Rest], Seen, Gathered, Bytes, Options) end,
+    with_table(Name, Options, Resume);
+gather(_, _, _, _, _) ->
     sexton_error:badarg("the writes must be a list of {Table, Realm, Key, Op}").
 
 submit(Native, Writes, Mode, Options) when Options =:= #{} ->

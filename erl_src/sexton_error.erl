@@ -96,7 +96,7 @@ sentence({bad_op, Crdt}) -> io_lib:format("A ~s has no such operation. See its e
 sentence({not_batchable, Crdt}) -> io_lib:format("A ~s takes one operation at a time. Use apply_many/1.", [Crdt]);
 sentence({unknown_map_edit_keys, Keys}) -> io_lib:format("A map edit takes put and rmv, not ~tP.", [Keys, 10]);
 sentence({invalid_map_edit, _}) -> "A map edit must be #{put => Map, rmv => List}.";
-sentence({unsupported, What}) -> io_lib:format("Sexton does not support ~s. Keep such tables in bondy_db.", [What]);
+sentence({unsupported, What}) -> io_lib:format("Sexton does not support ~tw. Keep such tables in bondy_db.", [What]);
 sentence({unknown_option, Key}) -> io_lib:format("There is no option ~tP here. Check its spelling.", [Key, 10]);
 sentence({bad_option, transport, partisan}) ->
     "The partisan application is not in the code path. Add it to the release.";

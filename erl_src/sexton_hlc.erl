@@ -33,9 +33,13 @@ peek(Clock) ->
     sexton_nif:hlc_peek(Clock).
 
 -spec encode(non_neg_integer(), 0..65535) -> sexton:hlc().
-encode(Millis, Counter) when Millis >= 0, Millis < 1 bsl 48, Counter >= 0, Counter =< 16#ffff ->
-    (Millis bsl 16) bor Counter.
+encode(Millis, Counter) when Millis bsr 48 =:= 0, Counter bsr 16 =:= 0 ->
+    (Millis bsl 16) bor Counter;
+encode(_, _) ->
+    sexton_error:badarg("the milliseconds must fit in 48 bits, and the counter in 16").
 
 -spec decode(sexton:hlc()) -> {non_neg_integer(), 0..65535}.
 decode(Hlc) when is_integer(Hlc), Hlc >= 0, Hlc < 1 bsl 64 ->
-    {Hlc bsr 16, Hlc band 16#ffff}.
+    {Hlc bsr 16, Hlc band 16#ffff};
+decode(_) ->
+    sexton_error:badarg("the timestamp must be an integer that fits in 64 bits").

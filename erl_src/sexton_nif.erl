@@ -2,7 +2,7 @@
 -module(sexton_nif).
 
 -export([check/0]).
--export([open/1, close/1, attach/2, has_applier/1, turn/1, recover/1]).
+-export([open/1, close/1, attach/2, has_applier/1, turn/1, recover/1, inject_panic/1]).
 -export([write/6, write_heavy/6, request/3, request_heavy/3, abandon/2, take_error/1]).
 -export([deliver/3, timer/2, connected/2, watch/2, open_changes/3]).
 -export([needs_quorum/3, read_cached/4, read/4, page/6, tick/1, table/2, tables/1, disk_bytes/1]).
@@ -63,13 +63,16 @@ turn(_) -> ?NIF.
 -spec recover(database()) -> ok | error().
 recover(_) -> ?NIF.
 
+-spec inject_panic(database()) -> ok.
+inject_panic(_) -> ?NIF.
+
 -spec write(database(), reference() | async, [write()], quorum(), ttl(), non_neg_integer()) -> submitted().
 write(_, _, _, _, _, _) -> ?NIF.
 
 -spec write_heavy(database(), reference() | async, [write()], quorum(), ttl(), non_neg_integer()) -> submitted().
 write_heavy(_, _, _, _, _, _) -> ?NIF.
 
--spec request_heavy(database(), reference(), term()) -> ticket() | error().
+-spec request_heavy(database(), reference(), term()) -> ticket() | full | error().
 request_heavy(_, _, _) -> ?NIF.
 
 -spec request(database(), reference(), term()) -> ticket() | full | error().

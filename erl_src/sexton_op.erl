@@ -1,8 +1,10 @@
 %% @private Operations and values, between the shapes that users write and those the native side takes.
 -module(sexton_op).
 
--export([to_native/2, map_edit/1, from_native/2, value/2, label/1]).
+-export([to_native/2, bytes/1, map_edit/1, from_native/2, value/2, label/1]).
 -export_type([native/0]).
+
+-include("sexton.hrl").
 
 %% A binary, or any other term in the external format. `undefined' is a flag's or a register's one entry.
 -type packed() :: binary() | {binary()}.
@@ -17,17 +19,28 @@
 -define(IS_FLAG(C), (C =:= ew_flag orelse C =:= dw_flag)).
 
 -spec to_native(sexton:crdt(), sexton:op()) -> native() | {error, term()}.
-to_native(lww_register, {set, Value}) -> {set, pack(Value)};
-to_native(_Crdt, clear) -> clear;
-to_native(lww_register, {set, Hlc, Value}) when ?IS_HLC(Hlc) -> {set, Hlc, pack(Value)};
-to_native(lww_register, {clear, Hlc}) when ?IS_HLC(Hlc) -> {clear, Hlc};
-to_native(Crdt, {inc, N}) when is_integer(N), Crdt =:= g_counter orelse Crdt =:= pn_counter -> {add, N};
-to_native(Crdt, {set, N}) when is_integer(N), Crdt =:= max_register orelse Crdt =:= min_register -> {offer, N};
-to_native(mv_register, {set, Value}) -> {edit, [{put, undefined, pack(Value)}]};
-to_native(Crdt, {batch, Ops}) when length(Ops) >= 0 -> batch(Crdt, Ops);
-to_native(Crdt, Op) -> edits(Crdt, [Op], []).
+to_native(Crdt, Op) ->
+    try convert(Crdt, Op) catch throw:{too_large, _, _} = Reason -> {error, Reason} end.
 
-batch(Crdt, Ops) when ?IS_SET(Crdt); ?IS_MAP(Crdt); ?IS_FLAG(Crdt) -> edits(Crdt, Ops, []);
+convert(lww_register, {set, Value}) -> {set, pack(Value)};
+convert(_Crdt, clear) -> clear;
+convert(lww_register, {set, Hlc, Value}) when ?IS_HLC(Hlc) -> {set, Hlc, pack(Value)};
+convert(lww_register, {clear, Hlc}) when ?IS_HLC(Hlc) -> {clear, Hlc};
+convert(Crdt, {inc, N}) when is_integer(N), Crdt =:= g_counter orelse Crdt =:= pn_counter -> {add, N};
+convert(Crdt, {set, N}) when is_integer(N), Crdt =:= max_register orelse Crdt =:= min_register -> {offer, N};
+convert(mv_register, {set, Value}) -> {edit, [{put, undefined, pack(Value)}]};
+convert(Crdt, {batch, Ops}) when length(Ops) >= 0 -> batch(Crdt, Ops);
+convert(Crdt, Op) -> edits(Crdt, [Op], [], 0).
+
+%% The size of what an operation carries.
+-spec bytes(native() | edit() | packed() | undefined) -> non_neg_integer().
+bytes(Binary) when is_binary(Binary) -> byte_size(Binary);
+bytes({edit, Edits}) -> lists:foldl(fun(Edit, Bytes) -> Bytes + bytes(Edit) end, 0, Edits);
+bytes({put, Entry, Value}) -> bytes(Entry) + bytes(Value);
+bytes(Tuple) when is_tuple(Tuple) -> bytes(element(tuple_size(Tuple), Tuple));
+bytes(_Other) -> 0.
+
+batch(Crdt, Ops) when ?IS_SET(Crdt); ?IS_MAP(Crdt); ?IS_FLAG(Crdt) -> edits(Crdt, Ops, [], 0);
 batch(Crdt, _Ops) -> {error, {not_batchable, Crdt}}.
 
 -spec map_edit(term()) -> [sexton:op()] | {error, term()}.
@@ -43,12 +56,14 @@ map_edit(Edit) when is_map(Edit) ->
 map_edit(Edit) ->
     {error, {invalid_map_edit, Edit}}.
 
-edits(_Crdt, [], Edits) ->
+edits(_Crdt, _Ops, _Edits, Bytes) when Bytes > ?BATCH_LIMIT ->
+    {error, {too_large, batch, ?BATCH_LIMIT}};
+edits(_Crdt, [], Edits, _Bytes) ->
     {edit, lists:reverse(Edits)};
-edits(Crdt, [Op | Ops], Edits) ->
+edits(Crdt, [Op | Ops], Edits, Bytes) ->
     case edit(Crdt, Op) of
         {error, _} = Error -> Error;
-        Edit -> edits(Crdt, Ops, [Edit | Edits])
+        Edit -> edits(Crdt, Ops, [Edit | Edits], Bytes + bytes(Edit))
     end.
 
 edit(Crdt, {add, Member}) when ?IS_SET(Crdt) -> {add, entry(Member)};
@@ -70,15 +85,19 @@ is_op({set, Hlc, _}) -> ?IS_HLC(Hlc);
 is_op({put, _, _}) -> true;
 is_op(Op) -> Op =:= enable orelse Op =:= disable.
 
-pack(Value) when is_binary(Value) -> Value;
-pack(Value) -> {term_to_binary(Value)}.
+pack(Value) when is_binary(Value) -> within_limit(Value);
+pack(Value) -> {within_limit(sexton_term:external(Value, ?VALUE_LIMIT))}.
 
-%% A snapshot's name or an erasure's id.
--spec label(term()) -> packed().
-label(Label) -> entry(Label).
+%% A snapshot's name or an erasure's id. The native side refuses one that is over its own, lower limit.
+-spec label(term()) -> packed() | {too_large}.
+label(Label) when is_binary(Label) -> Label;
+label(Label) -> {sexton_term:canonical(Label, 1 bsl 16)}.
 
-entry(Entry) when is_binary(Entry) -> Entry;
-entry(Entry) -> {sexton_term:canonical(Entry)}.
+entry(Entry) when is_binary(Entry) -> within_limit(Entry);
+entry(Entry) -> {within_limit(sexton_term:canonical(Entry, ?VALUE_LIMIT))}.
+
+within_limit(Bytes) when byte_size(Bytes) =< ?VALUE_LIMIT -> Bytes;
+within_limit(_TooLarge) -> throw({too_large, value, ?VALUE_LIMIT}).
 
 %% The operation as a user would have written it.
 -spec from_native(sexton:crdt(), term()) -> sexton:change().

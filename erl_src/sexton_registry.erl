@@ -46,12 +46,12 @@ process(Name, Role) ->
     binary_to_atom(<<"sexton_", (atom_to_binary(Role))/binary, ":", Short/binary>>).
 
 -spec db(sexton:db()) -> db() | {error, closed}.
-db(#sexton_db{} = Db) -> Db;
+db(#sexton_db{native = Native} = Db) when is_reference(Native) -> Db;
 db(Name) when is_atom(Name) -> find(Name);
 db(_) -> sexton_error:badarg("the database must be a handle or a name").
 
 -spec table(sexton:table()) -> table() | {error, term()}.
-table(#sexton_table{} = Table) ->
+table(#sexton_table{native = Native} = Table) when is_reference(Native) ->
     Table;
 table({#sexton_db{name = DbName, native = Native}, Name}) when is_atom(Name) ->
     look_up(DbName, Native, Name);

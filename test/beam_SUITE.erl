@@ -23,6 +23,7 @@ all() ->
         halt_under_load,
         reloading_the_modules,
         replacing_the_native_module,
+        a_panic_fails_one_database,
         opens_and_closes_leak_nothing
     ].
 
@@ -182,6 +183,30 @@ modules() ->
 
 await_exit({_, Monitor}) ->
     receive {'DOWN', Monitor, _, _, _} -> ok end.
+
+%%% Panics
+
+a_panic_fails_one_database(Config) ->
+    in_own_vm(fun() ->
+        {ok, _} = sexton:open(other, #{storage => memory, tables => [t]}),
+        [panic(Config, Storage) || Storage <- [disk, memory]]
+    end).
+
+panic(Config, Storage) ->
+    T = sexton_case:table(Config, lww_register, #{storage => Storage, sync_interval => infinity}),
+    ok = sexton:put(T, ?R, ?K, before),
+    Writer = sexton_case:while_suspended(fun() ->
+        ok = sexton_nif:inject_panic(element(3, sexton_registry:find(db))),
+        {Pid, _} = Started = in_background(fun() -> sexton:put(T, ?R, ?K, during, #{timeout => infinity}) end),
+        until(fun() -> process_info(Pid, status) =:= {status, waiting} end),
+        Started
+    end),
+    ?assertEqual({error, {storage, <<"panic: injected">>}}, sexton_case:result(Writer)),
+    ?assertEqual(ok, sexton:put({other, t}, ?R, ?K, Storage)),
+    ?assertEqual(before, value(T, ?K)),
+    until(fun() -> sexton:put(T, ?R, key(1), 1) =:= ok end),
+    ?assertEqual([before, 1], [value(T, Key) || Key <- [?K, key(1)]]),
+    ok = sexton:close(db).
 
 %%% Leaks
 

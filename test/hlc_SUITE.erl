@@ -68,7 +68,7 @@ encoding(_) ->
     ].
 
 malformed_arguments_raise(_) ->
-    ?assertError(function_clause, sexton_hlc:encode(1, 65536)),
+    ?assertError(badarg, sexton_hlc:encode(1, 65536)),
     [?assertError(badarg, sexton_hlc:new(Seed)) || Seed <- [-1, 1 bsl 64, soon]],
     ?assertError(badarg, sexton_hlc:update(sexton_hlc:new(), -1)),
     ?assertError(badarg, sexton_hlc:now(make_ref())).

@@ -10,7 +10,7 @@
 -export([eventually/2, until_each/3, until_status/2, until_read/3, until_members/1]).
 -export([converged/1, reclaimed/1, rounds_pass/2]).
 -export([start_load/2, stop_load/1, logged/1, stall_events/1, assert_says/2]).
--export([log/2, note_stall/4]).
+-export([observe/0, log/2, note_stall/4]).
 
 -import(sexton_nodes, [call/2, call/4, until/1]).
 

@@ -201,3 +201,10 @@ fn recover<'a>(env: Env<'a>, db: &Database) -> Term<'a> {
         if db.closed.load(SeqCst) { Err(Error::Closed) } else { engine.recover(env, &db.mailbox) },
     )
 }
+
+/// Lets a test see what a panic in the replica does.
+#[rustler::nif(schedule = "DirtyIo")]
+fn inject_panic(db: &Database) -> Atom {
+    db.engine.lock().doomed = true;
+    atoms::ok()
+}

@@ -37,6 +37,8 @@ pub struct Engine {
     unsent: Vec<(Caller, Result<Reply>)>,
     reset_due: bool,
     linger: Linger,
+    /// The next turn panics between its inputs and its commit.
+    pub doomed: bool,
 }
 
 pub fn release(backlog: &AtomicUsize, bytes: usize) {
@@ -67,6 +69,7 @@ impl Engine {
             unsent,
             reset_due: false,
             linger: Linger::default(),
+            doomed: false,
         };
         engine.reader.clone().swap_storage(|slot| engine.start_as_configured(slot))?;
         Ok(engine)
@@ -144,8 +147,9 @@ impl Engine {
                 _ => {}
             }
         }
+        let doom = std::mem::take(&mut self.doomed).then_some(()).into_iter().map(|()| panic!("injected"));
         let outcome = match &mut self.replica {
-            Some(replica) => guarded(|| replica.turn(clock::now(), inputs)),
+            Some(replica) => guarded(|| replica.turn(clock::now(), inputs.into_iter().chain(doom))),
             None => Err(self.fault.clone().unwrap_or(Error::Closed)),
         };
         let Turn { effects, wake_in } = outcome.unwrap_or_else(|fault| self.fail(tickets, fault));
