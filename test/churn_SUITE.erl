@@ -1,0 +1,71 @@
+%% Puts and deletes on three nodes through partitions and restarts, with as many keys at the end as early on.
+-module(churn_SUITE).
+-compile([export_all, nowarn_export_all]).
+
+-include("sexton_case.hrl").
+
+-import(sexton_cluster, [db/2]).
+
+-define(MIB, (1 bsl 20)).
+-define(PAUSE, 10).
+
+suite() -> [{timetrap, {minutes, sexton_case:quick_or_long(5, 45)}}].
+
+all() -> [churn_ends_equal_reclaimed_and_level].
+
+init_per_suite(Config) -> sexton_cluster:start(disterl, 3, Config).
+end_per_suite(Config) -> sexton_cluster:stop(Config).
+init_per_testcase(_, Config) -> sexton_cluster:begin_case(Config).
+end_per_testcase(_, Config) -> sexton_cluster:end_case(Config).
+
+%% The first node is never restarted, or a leak would not show.
+churn_ends_equal_reclaimed_and_level(Config) ->
+    Nodes = proplists:get_value(nodes, Config),
+    rand:seed(exsss, sexton_case:quick_or_long(1, os:system_time())),
+    sexton_cluster:found(Nodes, options()),
+    Model = sexton_load:new(),
+    Writers = sexton_load:start(Model, Nodes, ?PAUSE),
+    End = erlang:monotonic_time(second) + sexton_case:quick_or_long(10, 30 * 60),
+    Samples = churn(1, End, Nodes),
+    sexton_load:stop(Writers),
+    sexton_load:check(Model, Nodes),
+    sexton_cluster:reclaimed(Nodes),
+    sexton_load:check(Model, Nodes),
+    ?assertEqual([[], [], []], [db(Node, strays) || Node <- Nodes]),
+    Levels = maps:map(fun(What, _) -> thirds([map_get(What, Sample) || Sample <- Samples]) end, hd(Samples)),
+    ct:pal("~b faults, ~w.~nMedians by thirds: ~w", [length(Samples), sexton_load:totals(Model), Levels]),
+    Slack = #{resident => 16 * ?MIB, disk => 8 * ?MIB},
+    Rose = fun(What, [_, Middle, Last]) -> Last > Middle * 1.1 + maps:get(What, Slack, 4) end,
+    ?assertEqual(#{}, maps:filter(Rose, Levels)).
+
+churn(Number, End, [Steady | Restartable] = Nodes) ->
+    Pause = fun() -> timer:sleep(rand:uniform(sexton_case:quick_or_long(1000, 10000))) end,
+    case Number rem 4 of
+        0 -> restart(fun sexton_nodes:kill/1, pick(Restartable), Pause, Nodes);
+        2 -> restart(fun sexton_nodes:stop/1, pick(Restartable), Pause, Nodes);
+        _ -> sexton_cluster:isolate(pick(Nodes)), Pause(), sexton_cluster:heal()
+    end,
+    Pause(),
+    Usage = maps:with([resident, threads, processes], sexton_nodes:call(Steady, sexton_case, usage, [])),
+    Sample = Usage#{disk => lists:max([map_get(disk_bytes, db(Node, status)) || Node <- Nodes])},
+    ct:log("~w", [Sample]),
+    case erlang:monotonic_time(second) < End orelse Number < 6 of
+        true -> [Sample | churn(Number + 1, End, Nodes)];
+        false -> [Sample]
+    end.
+
+restart(Stop, Node, Pause, Nodes) ->
+    Stop(Node),
+    Pause(),
+    sexton_cluster:boot(Node),
+    sexton_cluster:open(Node, (options())#{members => Nodes}).
+
+options() ->
+    (sexton_load:options())#{sync_interval => 250, compaction_interval => 500, reclaim_interval => 1000}.
+
+thirds(Figures) ->
+    Size = length(Figures) div 3,
+    [lists:nth(Size div 2 + 1, lists:sort(lists:sublist(Figures, Third * Size + 1, Size))) || Third <- [0, 1, 2]].
+
+pick(Choices) ->
+    lists:nth(rand:uniform(length(Choices)), Choices).
