@@ -20,7 +20,8 @@ main() ->
     ok = bench_json:write(?PUBLISHED, Results),
     lists:foreach(fun(Page) -> rewrite(Page, Results) end, ?PAGES),
     Charted = [Row || #{peer := <<"mnesia">>, target := _} = Row <- bench_table:rows(Results)],
-    write(?CHART, bench_chart:svg(["Sexton's speed as a multiple of mnesia's, at ", setting(Results)], Charted)),
+    Title = ["Sexton's speed as a multiple of mnesia's, at ", bench_table:figure(count, Rows), " rows"],
+    write(?CHART, bench_chart:svg(Title, Charted)),
     [io:format("No result for ~s~n", [Case]) || {_, Case} <- bench:cases(), not is_map_key(Case, Newest)],
     halt(0).
 
