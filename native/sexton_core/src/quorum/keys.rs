@@ -104,6 +104,7 @@ fn list<'c, V: Version>(members: &[&'c Member<V>]) -> (Vec<&'c V>, Holders) {
     let (mut listed, mut holders) = (Vec::<&V>::new(), Holders { bits: Vec::new(), members: members.len() });
     for (member, Member { versions, .. }) in members.iter().enumerate() {
         let (known, mut next) = (listed.len(), 0);
+        listed.reserve(versions.len().saturating_sub(known));
         holders.bits.resize(((known + versions.len()) * members.len()).div_ceil(8), 0);
         for version in versions {
             match listed[next..known].iter().take(LONGEST_GAP).position(|first| version.is_copy_of(first)) {

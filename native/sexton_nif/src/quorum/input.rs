@@ -40,6 +40,9 @@ pub fn cluster<'p, 'a>(term: Term<'a>, pool: &'p mut Pool<'a>) -> Parsed<Cluster
     };
     let mut replicas = Vec::from_iter(field(term, atoms::replicas(), "a map", MapIterator::new)?);
     replicas.sort_by_key(|&(id, _)| Id(id));
+    // Room that is never used costs nothing, whereas a pool that grows is copied and faults its pages in.
+    let length = |replica: Term| replica.map_get(atoms::versions()).and_then(Term::list_length).unwrap_or(0);
+    _ = pool.try_reserve(replicas.iter().map(|&(_, replica)| length(replica)).sum());
     let mut read = Vec::new();
     for (id, replica) in replicas {
         read.push(member(Id(id), replica, pool).map_err(|cause| format!("replica {id:?}: {cause}"))?);
