@@ -19,7 +19,7 @@ database(#sexton_db{name = Db} = Found) ->
             headline(Db, Status),
             members(Status),
             verdict(Db, Status),
-            budgets(Db),
+            budgets(Status),
             snapshots(Db, Status),
             erasures(Db, Status),
             strays(Db, Status)
@@ -129,17 +129,10 @@ prompt(Db, Name, #{in_touch := true}) ->
 prompt(Db, Name, #{}) ->
     line("  Start it, or if it is gone for good: sexton:leave(~tw, ~tw).", [Db, Name]).
 
-budgets(Db) ->
+budgets(#{over_budget := Tables}) ->
     [
-        line("The table ~tw does not fit its budget of ~s, so puts are refused.~n  ~ts", [
-            Name, bytes(Budget), sexton_error:format({over_budget, Plan})
-        ])
-     || [_ | _] = Names <- [sexton:tables(Db)],
-        Name <- Names,
-        is_atom(Name),
-        #{versions := #{budget := Budget}} <- [sexton:info({Db, Name})],
-        is_integer(Budget),
-        {ok, #{fits := false} = Plan} <- [sexton:plan({Db, Name})]
+        line("The table ~tw refuses puts.~n  ~ts", [Name, sexton_error:format({over_budget, Plan})])
+     || {Name, Plan} <- lists:sort(maps:to_list(Tables))
     ].
 
 snapshots(_Db, #{snapshots := Snapshots}) when map_size(Snapshots) =:= 0 ->

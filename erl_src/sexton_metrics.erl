@@ -44,6 +44,7 @@ metrics() ->
         {member_clock_skew_seconds, "How far the member's clock is ahead of this one.", each_member(fun skew/1)},
         {snapshot_age_seconds, "Time since the snapshot was taken.", each_snapshot(age(held_since))},
         {snapshot_held_bytes, "Old versions kept for the snapshot.", each_snapshot(key(held_bytes))},
+        {table_over_budget, "1 for each table that refuses puts for its budget.", fun over_budget/1},
         {unfinished_erasures, "Erasures that have no receipt yet.", whole(size_of(erasures))},
         {erasure_wait_seconds, "The age of the oldest unfinished erasure.", whole(fun erasure_wait/1)}
     ].
@@ -69,6 +70,9 @@ behind_seconds(#{held_since := Since}) -> seconds_since(Since).
 
 skew(#{clock_skew := Millis}) ->
     Millis / 1000.
+
+over_budget(#{over_budget := Tables}) ->
+    [{[{table, Name}], 1} || Name <- lists:sort(maps:keys(Tables))].
 
 erasure_wait(#{erasures := Erasures}) ->
     lists:max([0 | [seconds_since(Since) || #{since := Since} <- maps:values(Erasures)]]).

@@ -42,6 +42,13 @@ groups:
         annotations:
           summary: "Snapshot {{ $labels.snapshot }} of {{ $labels.db }} is over a day old, and keeps old versions."
 
+      - alert: SextonOverBudget
+        expr: sexton_table_over_budget == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Table {{ $labels.table }} of {{ $labels.db }} is over its budget, and refuses puts."
+
       - alert: SextonStrays
         expr: sexton_strays > 0
         labels: {severity: warning}

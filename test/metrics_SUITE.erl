@@ -86,9 +86,11 @@ promtool_accepts_the_text_and_the_rules(Config) ->
 
 with_every_metric(Config) ->
     open(Config, #{members => [node(), 'a"b\\c\nd é😀']}),
-    {ok, Table} = sexton:open_table(db, t, #{versions => #{}}),
-    ok = sexton:put(Table, ?R, ?K, 1),
-    [ok = sexton:snapshot(db, Name) || Name <- [daily, <<"daily">>, <<255>>]].
+    {ok, Table} = sexton:open_table(db, t, #{versions => #{budget => 1000}}),
+    ok = sexton:put(Table, ?R, ?K, <<0:16000>>),
+    [ok = sexton:snapshot(db, Name) || Name <- [daily, <<"daily">>, <<255>>]],
+    {error, {unconfirmed, _}} = sexton:reclaim(db),
+    ?assertEqual(["table=\"t\""], raised("sexton_table_over_budget", db)).
 
 names(Prefix, Text) ->
     {match, Names} = re:run(Text, Prefix ++ "(sexton_[a-z_]+)", [global, {capture, [1], list}]),
