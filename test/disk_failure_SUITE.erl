@@ -6,7 +6,7 @@
 -import(sexton_cluster, [until_status/2, converged/1, reclaimed/1, assert_says/2, dir/1]).
 -import(sexton_disk, [break/2, mend/1]).
 -import(sexton_disk_load, [pick/1]).
--import(sexton_nodes, [call/2, call/4, until/1]).
+-import(sexton_nodes, [call/4, until/1]).
 
 -include("sexton_disk_suite.hrl").
 
