@@ -171,7 +171,7 @@ spoil(_Leaf) ->
     pick([-1.5, self(), fun self/0, <<1:1>>, {}]).
 
 %% Errs towards `true': the suite needs terms that are surely malformed, and not all of those.
-may_fit(dbs, Term, _) -> is_atom(Term) orelse Term =:= [] orelse is_atom(catch hd(Term));
+may_fit(dbs, Term, _) -> is_atom(Term) orelse is_list_of(fun is_atom/1, Term);
 may_fit(Kind, Term, _) when Kind =:= db; Kind =:= db_or_table; Kind =:= new_name; Kind =:= node -> is_atom(Term);
 may_fit(realm, Term, _) -> is_binary(Term) andalso binary:match(Term, <<0>>) =:= nomatch;
 may_fit(folded_key, Term, _) -> is_binary(Term) andalso binary:match(Term, <<0>>) =/= nomatch;
@@ -185,6 +185,9 @@ may_fit(integer, Term, _) -> is_integer(Term) andalso within(Term + (1 bsl 63), 
 may_fit(Kind, Term, _) when Kind =:= reference; Kind =:= clock -> is_reference(Term);
 may_fit(Kind, _, _) when Kind =:= label; Kind =:= new_label -> true;
 may_fit(Kind, Term, _) when Kind =:= new_dir; Kind =:= backup_dir -> is_binary(Term) orelse io_lib:deep_char_list(Term);
+may_fit(Kind, Term, _) when Kind =:= stray_ids; Kind =:= origins -> is_list_of(fun is_binary/1, Term);
+may_fit(frontiers, Term, _) when is_map(Term) -> may_fit(frontiers, maps:values(Term), []);
+may_fit(frontiers, Term, _) -> is_list_of(fun is_frontier/1, Term);
 may_fit(page, Term, _) -> is_map(Term) andalso not is_map_key(limit, Term);
 may_fit(Kind, Term, Good) -> lists:member(Term, [[], #{}, Good]) orelse has_free_part(Kind, Term).
 
@@ -194,8 +197,17 @@ has_free_part(ops, [{put, _, _}, {rmv, _}]) -> true;
 has_free_part(map_edit, #{put := #{}, rmv := [_]}) -> true;
 has_free_part(cluster, #{r := 1, replicas := #{a := #{versions := [#{origin := Origin}]}}}) -> Origin =/= a;
 has_free_part(plan, #{reclaimed := [#{origin := Origin}]}) -> Origin =/= a;
+has_free_part(cells, [{Bucket, Key} | _]) -> is_binary(Bucket) andalso is_binary(Key) andalso Key =/= ?K;
+has_free_part(puts, [{_, _, Frame} | _]) -> is_binary(Frame) andalso Frame =/= ?K;
+has_free_part(events, [{_, Origin, _} | _]) -> is_binary(Origin) andalso Origin =/= ?K;
 has_free_part(projection, {projection, Native, _}) -> is_reference(Native);
 has_free_part(_, _) -> false.
+
+is_frontier(Term) ->
+    is_map(Term) andalso is_list_of(fun is_integer/1, maps:values(Term)).
+
+is_list_of(Test, Term) when length(Term) >= 0 -> lists:all(Test, Term);
+is_list_of(_Test, _Term) -> false.
 
 within(Term, Limit) ->
     is_integer(Term) andalso Term >= 0 andalso Term < Limit.
