@@ -1,14 +1,14 @@
-//! Sees to it that deleted rows leave the disk. Left alone, an idle RocksDB keeps them for weeks.
+//! Sees to it that deleted and overwritten rows leave the disk. Left alone, an idle RocksDB keeps them for weeks.
 
 use crate::journal::{self, Journal};
-use crate::{family, flush, property};
+use crate::{family, flush, property, raw};
 use crossbeam::channel::{RecvTimeoutError, Sender, bounded};
 use parking_lot::Mutex;
-use rocksdb::{BottommostLevelCompaction, CompactOptions, DB};
+use rocksdb::perf::{PerfContext, PerfMetric, PerfStatsLevel, set_perf_stats};
+use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, ReadOptions};
 use sexton_core::storage::{Batch, Space};
 use sexton_core::{Error, Result};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -21,11 +21,17 @@ const BUSY_REST: Duration = Duration::from_secs(30);
 /// The bounds of the wait before a few deleted rows, which may be large, are compacted.
 const PATIENCE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(24 * 3600));
 
+/// What has happened to a space since the last tick.
 #[derive(Default)]
-struct Tally {
-    writes: AtomicU64,
-    deleted: [AtomicU64; Space::COUNT],
+struct Activity {
+    deleted: u64,
+    rows: u64,
+    /// The keys of the first, second, fourth and so on of those rows.
+    sample: Vec<Vec<u8>>,
 }
+
+/// `None` until there is a write.
+type Tally = Mutex<Option<[Activity; Space::COUNT]>>;
 
 pub struct Janitor {
     tally: Arc<Tally>,
@@ -40,15 +46,16 @@ impl Janitor {
         let thread = std::thread::Builder::new().name("sexton-janitor".into()).spawn(move || {
             let mut chores = Space::ALL.map(|space| Chore::new(&db, space));
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                let quiet = shared.writes.swap(0, Relaxed) == 0;
+                let activities = shared.lock().take();
+                let quiet = activities.is_none();
                 if quiet
                     && Space::ALL.iter().map(|&space| buffered_bytes(&db, space)).sum::<u64>() > TRIFLE * 8
                 {
                     // A failure here fails the next write.
                     _ = flush(&db);
                 }
-                for (chore, deleted) in chores.iter_mut().zip(&shared.deleted) {
-                    chore.tend(&db, deleted.swap(0, Relaxed), quiet);
+                for (chore, activity) in chores.iter_mut().zip(activities.unwrap_or_default()) {
+                    chore.tend(&db, &activity, quiet);
                 }
                 // The last witness still holds if this fails.
                 _ = journal::witness_manifest(&journal, &db);
@@ -57,13 +64,16 @@ impl Janitor {
         Ok(Self { tally, stop, thread: thread.map_err(|cause| Error::Storage(cause.to_string()))? })
     }
 
-    pub fn note(&self, batch: &Batch) {
-        self.tally.writes.fetch_add(1, Relaxed);
-        for (space, deleted) in Space::ALL.into_iter().zip(&self.tally.deleted) {
-            let changes = batch.changes(space);
-            let spans = changes.cleared.iter().map(|span| span.rows.min(u32::MAX.into())).sum::<u64>();
-            deleted
-                .fetch_add(spans + changes.rows.values().filter(|row| row.is_none()).count() as u64, Relaxed);
+    /// Notes a write, which deleted that many rows from each space.
+    pub fn note(&self, batch: &Batch, deleted: [u64; Space::COUNT]) {
+        for (activity, space) in self.tally.lock().get_or_insert_default().iter_mut().zip(Space::ALL) {
+            let rows = &batch.changes(space).rows;
+            let next = |sample: &[_]| ((1 << sample.len()) - 1 - activity.rows) as usize;
+            while next(&activity.sample) < rows.len() {
+                activity.sample.extend(rows.keys().nth(next(&activity.sample)).cloned());
+            }
+            activity.rows += rows.len() as u64;
+            activity.deleted += deleted[space as usize];
         }
     }
 
@@ -76,6 +86,7 @@ impl Janitor {
 struct Chore {
     space: Space,
     deleted: u64,
+    overwritten: u64,
     since: Instant,
     patience: Duration,
 }
@@ -87,20 +98,34 @@ impl Chore {
             db.property_value_cf(family(db, space), "rocksdb.aggregated-table-properties").ok().flatten();
         let deleted =
             owed.and_then(|text| text.split_once("# deletions=")?.1.split(';').next()?.parse().ok());
-        Self { space, deleted: deleted.unwrap_or(0), since: Instant::now(), patience: PATIENCE.0 }
+        // So are overwrites, of which the newer files' first and last keys give a hint.
+        let newer = raw::tables(db).into_iter().filter(|table| table.space == space && table.level == 0);
+        let mut bounds = newer.flat_map(|table| <[_; 2]>::from(table.keys.into_inner()));
+        let overwritten = bounds.any(|key| hides_a_row(db, space, &key)).into();
+        Self {
+            space,
+            deleted: deleted.unwrap_or(0),
+            overwritten,
+            since: Instant::now(),
+            patience: PATIENCE.0,
+        }
     }
 
-    fn tend(&mut self, db: &DB, deleted: u64, quiet: bool) {
-        if self.deleted == 0 {
+    fn tend(&mut self, db: &DB, activity: &Activity, quiet: bool) {
+        if self.deleted + self.overwritten == 0 {
             self.since = Instant::now();
         }
-        self.deleted += deleted;
-        if self.deleted == 0 {
+        let hiding = activity.sample.iter().filter(|key| hides_a_row(db, self.space, key)).count();
+        self.overwritten += activity.rows * hiding as u64 / activity.sample.len().max(1) as u64;
+        self.deleted += activity.deleted;
+        if self.deleted + self.overwritten == 0 {
             return;
         }
         let (before, waited) = (bytes(db, self.space), self.since.elapsed());
+        // While overwrites go on, RocksDB's own flushes and compactions drop most of them.
+        let dead = self.deleted + if quiet { self.overwritten } else { 0 };
         let mostly_garbage =
-            before > TRIFLE && self.deleted * 4 >= property(db, self.space, "rocksdb.estimate-num-keys");
+            before > TRIFLE && dead * 4 >= property(db, self.space, "rocksdb.estimate-num-keys");
         let patience = if mostly_garbage { Duration::ZERO } else { self.patience };
         let due = waited >= if quiet { patience } else { patience.max(BUSY_REST) };
         if due && before > TRIFLE {
@@ -112,9 +137,29 @@ impl Chore {
             // A trickle of deletes must not have a large table rewritten over and over.
             let paid_off = bytes(db, self.space) < before - before / 8;
             self.patience = if paid_off { PATIENCE.0 } else { (self.patience * 4).min(PATIENCE.1) };
-            self.deleted = 0;
+            (self.deleted, self.overwritten) = (0, 0);
         }
     }
+}
+
+/// Whether the key has a row, and an older one beneath it, which only an iterator's counters show.
+/// The records are rewritten by every commit, and are too small to matter.
+fn hides_a_row(db: &DB, space: Space, key: &[u8]) -> bool {
+    if space == Space::Records {
+        return false;
+    }
+    let (mut options, mut counters) = (ReadOptions::default(), PerfContext::default());
+    options.set_iterate_upper_bound([key, &[0]].concat());
+    options.fill_cache(false);
+    let mut rows = db.raw_iterator_cf_opt(family(db, space), options);
+    rows.seek(key);
+    set_perf_stats(PerfStatsLevel::EnableCount);
+    counters.reset();
+    if rows.valid() {
+        rows.next();
+    }
+    // Stepping off the row itself counts as one.
+    counters.metric(PerfMetric::InternalKeySkippedCount) > 1
 }
 
 fn buffered_bytes(db: &DB, space: Space) -> u64 {

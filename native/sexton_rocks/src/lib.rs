@@ -16,6 +16,7 @@ use janitor::Janitor;
 use journal::Journal;
 use parking_lot::Mutex;
 use purge::Purger;
+use rocksdb::perf::{PerfStatsLevel, set_perf_stats};
 use rocksdb::{ColumnFamily, DB, ErrorKind, FlushOptions, ReadOptions, Snapshot, WriteBatch};
 use sexton_core::storage::{Batch, Purge, Rows, Space, Span, Storage, Visit};
 use sexton_core::{Error, Result};
@@ -166,22 +167,26 @@ impl Rows for Rocks {
 
 impl Storage for Rocks {
     fn write(&self, batch: &Batch, sync: bool) -> Result<()> {
-        let mut rows = WriteBatch::with_capacity_bytes(batch.bytes());
-        for space in Space::ALL {
+        let Writer { journal, janitor, .. } = self.writer.as_ref().ok_or(Error::ReadOnly)?;
+        let (mut rows, mut deleted) = (WriteBatch::with_capacity_bytes(batch.bytes()), [0; Space::COUNT]);
+        for (space, deleted) in Space::ALL.into_iter().zip(&mut deleted) {
             let (family, changes) = (family(&self.db, space), batch.changes(space));
             for span in &changes.cleared {
                 rows.delete_range_cf(family, &span.from, &span.to);
+                *deleted += span.rows.clamp(1, u32::MAX.into());
             }
             for (key, value) in &changes.rows {
                 match value {
                     Some(value) => rows.put_cf(family, key, value),
                     None => rows.delete_cf(family, key),
                 }
+                *deleted += u64::from(value.is_none());
             }
         }
-        let Writer { journal, janitor, .. } = self.writer.as_ref().ok_or(Error::ReadOnly)?;
+        // Otherwise RocksDB counts, on this thread, every comparison of two keys.
+        set_perf_stats(PerfStatsLevel::Disable);
         journal.lock().write(&self.db, rows, sync)?;
-        janitor.note(batch);
+        janitor.note(batch, deleted);
         Ok(())
     }
 
