@@ -7,6 +7,10 @@ use rocksdb::{
 pub const MANIFEST_LIMITS: [(&str, u64); 2] =
     [("max_manifest_file_size", 1 << 20), ("max_manifest_space_amp_pct", 500)];
 
+/// Scattered keys enter a write buffer of about this size a third faster than a large one, which
+/// outgrows the processor's cache. Several are flushed as one file.
+const BUFFER_PART: usize = 3 << 20;
+
 #[derive(Debug, Clone, Copy)]
 pub struct Tuning {
     /// Bytes for write buffers and the block cache together.
@@ -34,6 +38,7 @@ impl Tuning {
         }
         // Large files reach the disk bit by bit, so that a commit's sync never queues behind one.
         options.set_bytes_per_sync(1 << 20);
+        options.set_wal_bytes_per_sync(1 << 20);
         options.set_max_file_opening_threads(1);
         // The applier is the only writer.
         options.set_allow_concurrent_memtable_write(false);
@@ -63,15 +68,26 @@ impl Tuning {
         table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
         table.set_pin_top_level_index_and_filter(true);
         let mut options = Options::default();
-        if name == "cells" || name == "tombstones" {
+        let is_keyed_by_user = matches!(name, "cells" | "tombstones" | "condensed");
+        if is_keyed_by_user {
+            // A batch is sorted, so each row's place is sought from the last one's.
+            let hint = "memtable_insert_with_hint_prefix_extractor=rocksdb.CappedPrefix.1";
+            options = options.get_options_from_string(hint).expect("a known option");
             table.set_bloom_filter(10.0, false);
             table.set_partition_filters(true);
+        }
+        if !matches!(name, "default" | "history") {
             options.add_compact_on_deletion_collector_factory(4096, 3072, 0.5);
         }
         options.set_block_based_table_factory(&table);
         let buffer = self.write_buffers() / if name == "default" { 16 } else { 4 };
-        options.set_write_buffer_size(buffer);
-        options.set_max_write_buffer_number(3);
+        let parts = if is_keyed_by_user { (buffer / BUFFER_PART).clamp(1, 4) } else { 1 };
+        options.set_write_buffer_size(buffer / parts);
+        options.set_min_write_buffer_number_to_merge(parts as i32);
+        options.set_max_write_buffer_number(3 * parts as i32);
+        // Each compaction of scattered keys rewrites the whole level below, so it pays to gather more
+        // first. But a read tries each new file's filter, which a small cache cannot keep.
+        options.set_level_zero_file_num_compaction_trigger(if parts > 1 { 8 } else { 4 });
         options.set_target_file_size_base(32 << 20);
         options.set_max_bytes_for_level_base(128 << 20);
         options.set_compression_type(if self.compression {
