@@ -11,7 +11,14 @@
 -define(DURABLE, [{#{}, durable}]).
 
 all() ->
-    [only_what_was_synced_survives, just_after_opening_and_closing, a_lone_member, three_members, three_buffered].
+    [
+        only_what_was_synced_survives,
+        just_after_opening_and_closing,
+        just_after_an_erasure,
+        a_lone_member,
+        three_members,
+        three_buffered
+    ].
 
 %% This also shows that the cuts of the other cases do throw something away.
 only_what_was_synced_survives(Config) ->
@@ -38,6 +45,20 @@ just_after_opening_and_closing(Config) ->
     cut_power([A], all),
     open(A, #{}),
     ?assertEqual({Origin, {ok, 1}}, {origin(A), read(A, k)}).
+
+%% A file whose removal had not been synced would come back.
+just_after_an_erasure(Config) ->
+    [A | _] = Nodes = ?config(nodes, Config),
+    Options = #{compression => none},
+    Holders = fun() -> [sexton_case:files_holding(<<"forget-me">>, sexton_cluster:dir(Node)) || Node <- Nodes] end,
+    found(Nodes, Options),
+    [ok = sexton_cluster:write(A, Key, Key, #{w => all}) || Key <- [kept, 'forget-me']],
+    ?assertNot(lists:member([], Holders())),
+    {ok, _} = sexton_cluster:on(A, fun(Db) -> sexton:erase(Db, [{{Db, t}, <<"r">>, <<"forget-me">>}]) end),
+    cut_power(Nodes, all),
+    ?assertEqual([[], [], []], Holders()),
+    [open(Node, Options) || Node <- Nodes],
+    ?assertEqual([#{kept => kept} || _ <- Nodes], lists:map(fun sexton_cluster:rows/1, Nodes)).
 
 a_lone_member(Config) ->
     [A | _] = ?config(nodes, Config),
