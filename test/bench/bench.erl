@@ -28,7 +28,7 @@ main() ->
     Ebin = filename:dirname(code:which(?MODULE)),
     Cases = [{cases, Ebin, module(Suite), Chosen} || {Suite, Chosen} <- chosen(os:getenv("ONLY", ""))],
     ok = file:write_file(Spec, [io_lib:format("~tp.~n", [Term]) || Term <- Cases]),
-    true = os:putenv("BENCH_DATA", dir("data-" ++ os:getpid())),
+    _ = file:del_dir_r(data_dir()),
     %% common_test crashes on the logs of a later release of OTP.
     _ = file:del_dir_r(dir("logs")),
     ok = filelib:ensure_path(dir("logs")),
@@ -82,7 +82,8 @@ count(Variable) ->
 
 dir(Name) -> filename:join(os:getenv("BENCH_DIR"), Name).
 
-data_dir() -> os:getenv("BENCH_DATA").
+%% The same in every run, since leveled's files remember their own paths.
+data_dir() -> dir("data").
 
 compare(Rows, Trial) ->
     compare(bench_sexton, Rows, Trial).

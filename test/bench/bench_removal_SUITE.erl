@@ -4,6 +4,8 @@
 -export([all/0, erase/1, delete_realm/1, expiry/1]).
 
 -define(TOGETHER, 10).
+%% Room for the files of a database without rows, which matters in a quick run.
+-define(EMPTY_BYTES, 500000).
 -define(PATIENCE, 120000).
 
 all() -> [erase, delete_realm, expiry].
@@ -47,7 +49,7 @@ delete_realm(_Config) ->
                 ok = sexton:delete_realm(Table, <<"loads the code">>),
                 bench_timing:seconds(fun() -> sexton:delete_realm(Table, bench_sexton:realm()) end)
             end),
-            Shrunk = fun() -> Now = bench_os:disk(Node), Now =< Before / 10 orelse {Now, Before} end,
+            Shrunk = fun() -> Now = bench_os:disk(Node), Now =< max(?EMPTY_BYTES, Before / 10) orelse {Now, Before} end,
             Shrink = bench_timing:seconds(fun() -> sexton_nodes:until(Shrunk, ?PATIENCE) end),
             ok = bench_trial:check(bench_sexton, [Node], []),
             #{call => Call, shrink => Shrink}
