@@ -19,10 +19,12 @@ read(Table, Realm, Key) ->
 read(Table, Realm, Key, Options) ->
     sexton_data:with_options(Options, ?READ, fun(Checked) -> read_checked(Table, Realm, Key, Checked) end).
 
-read_checked(#sexton_table{native = Native, id = Id} = Table, Realm, Key, #{r := R, snapshot := none} = Options) ->
+read_checked(#sexton_table{native = Native, id = Id} = Table, Realm, Key, #{r := R, snapshot := Snapshot} = Options) ->
     try sexton_nif:read_cached(Native, Id, Realm, Key) of
         {error, Reason} = Error when Reason =/= not_found, Reason =/= bootstrapping ->
             Error;
+        _ when Snapshot =/= none ->
+            only_row(pages({Table, Realm, <<Key/binary, 0>>, 1, Options}, Key, 1, fun erlang:'++'/2, []));
         {ok, _} = Found when R =:= default; R =:= 1 ->
             shaped(Table, Found);
         {error, not_found} = Absent when R =:= default; R =:= 1 ->
@@ -33,15 +35,12 @@ read_checked(#sexton_table{native = Native, id = Id} = Table, Realm, Key, #{r :=
     catch
         error:badarg -> sexton_error:bad_cell([{Realm, Key}])
     end;
-read_checked(#sexton_table{} = Table, Realm, Key, Options) ->
-    sexton_error:check_cell(Realm, Key),
-    case pages({Table, Realm, <<Key/binary, 0>>, 1, Options}, Key, 1, fun erlang:'++'/2, []) of
-        {ok, [{_, Value, Hlc}]} -> {ok, {Value, Hlc}};
-        {ok, []} -> {error, not_found};
-        Error -> Error
-    end;
 read_checked(Name, Realm, Key, Options) ->
     sexton_data:with_table(Name, Options, fun(Table) -> read_checked(Table, Realm, Key, Options) end).
+
+only_row({ok, [{_, Value, Hlc}]}) -> {ok, {Value, Hlc}};
+only_row({ok, []}) -> {error, not_found};
+only_row(Error) -> Error.
 
 %% A snapshot reads the same everywhere, so it needs no quorum.
 caught_up(#sexton_table{native = Native, id = Id}, #{r := R, snapshot := Snapshot, timeout := Timeout}, Read) ->

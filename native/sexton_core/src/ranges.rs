@@ -3,7 +3,7 @@
 use crate::crdt::Kind;
 use crate::keys::{self, Generation, RowKey};
 use crate::{Dot, Frontier, Result, Stamp, TableId};
-use imbl::{OrdMap, Vector};
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -45,14 +45,14 @@ pub struct Marker {
 }
 
 /// What the markers over one stretch of keys amount to.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Shade {
     pub newest: Stamp,
     /// The markers' events. Outside a last-writer-wins table, an operation must have seen them all.
     pub events: Frontier,
     before: Frontier,
-    /// Each marker's stamp and event, since it is a version of every key beneath it.
-    pub markers: Vector<(Stamp, Dot)>,
+    /// The marker's event, where there is just one.
+    pub only: Option<Dot>,
 }
 
 impl Shade {
@@ -61,12 +61,12 @@ impl Shade {
             newest: marker.stamp,
             events: Frontier::default(),
             before: Frontier::default(),
-            markers: Vector::new(),
+            only: None,
         });
         shade.newest = shade.newest.max(marker.stamp);
         shade.events.raise(marker.event.dot);
         shade.before.join(&marker.before);
-        shade.markers.push_back((marker.stamp, marker.event.dot));
+        shade.only = earlier.is_none().then_some(marker.event.dot);
         shade
     }
 
@@ -106,8 +106,15 @@ impl Shades {
             let shade = self.0.get_prev(edge).and_then(|(_, shade)| shade.clone());
             self.0.insert(edge.clone(), shade);
         }
+        // Equal neighbours become one, so markers that each contain the last take no more room than one.
+        let mut previous = None;
         for (edge, shade) in self.0.clone().range(from..to) {
-            self.0.insert(edge.clone(), Some(Arc::new(Shade::with(shade.as_deref(), marker))));
+            let shade = Arc::new(Shade::with(shade.as_deref(), marker));
+            if previous.replace(shade.clone()).is_some_and(|previous| previous == shade) {
+                self.0.remove(edge);
+            } else {
+                self.0.insert(edge.clone(), Some(shade));
+            }
         }
     }
 }

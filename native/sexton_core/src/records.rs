@@ -90,7 +90,7 @@ pub struct Progress {
 pub struct Losses {
     /// The writes whose predecessors have been dropped or skipped.
     pub thinned: Frontier,
-    /// The latest expiry of any cell that has been swept.
+    /// The latest expiry of any cell that has been swept here, and may be left on another member.
     pub expired: u64,
 }
 

@@ -5,8 +5,8 @@ use crate::event::{Op, Writes};
 use crate::{Error, Name, Result, TableId};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The least time between the passes that refused puts set off.
-const RETRY_MILLIS: u64 = 100;
+/// Writes set off passes, and after each there is a millisecond's rest for this many rows that it read.
+const ROWS_FOR_A_REST: u64 = 100;
 
 #[derive(Default)]
 pub struct Budgets {
@@ -15,7 +15,19 @@ pub struct Budgets {
     /// Tables known to have no old version. A scan would only wade through the deleted ones.
     pub bare: BTreeSet<TableId>,
     over: BTreeSet<TableId>,
-    judged_at: u64,
+    /// A write has asked for a pass.
+    asked: bool,
+    rested_at: u64,
+}
+
+impl Budgets {
+    pub fn wake_in(&self, now: Now) -> Option<u64> {
+        self.asked.then(|| self.rested_at.saturating_sub(now.millis))
+    }
+
+    pub fn take_due(&mut self, now: Now) -> bool {
+        self.wake_in(now) == Some(0) && std::mem::take(&mut self.asked)
+    }
 }
 
 impl Replica {
@@ -34,15 +46,15 @@ impl Replica {
         if !self.exceeds(id) {
             self.budgets.over.remove(&id);
         } else if !is_put || !self.budgets.over.contains(&id) {
-            self.sweep.wanted = true;
+            self.budgets.asked = true;
         }
     }
 
     /// To be called at the end of a pass. What was written during it is the next one's business.
-    pub(super) fn judge_budgets(&mut self) {
+    pub(super) fn judge_budgets(&mut self, scanned: u64) {
         let over = self.budgets.plans.iter().filter(|&(&id, plan)| !plan.fits && self.exceeds(id));
         self.budgets.over = over.map(|(&id, _)| id).collect();
-        self.budgets.judged_at = self.now.millis;
+        self.budgets.rested_at = self.now.millis + scanned / ROWS_FOR_A_REST;
     }
 
     fn refusal(&self, id: TableId) -> Option<Plan> {
@@ -64,7 +76,7 @@ impl Replica {
             let Some(versioning) = self.versioned.get(&write.table) else { continue };
             quorum = std::cmp::max_by_key(quorum, versioning.w, |&quorum| self.needed(quorum));
             if let Some(plan) = self.refusal(write.table).filter(|_| matches!(write.op, Op::Set(..))) {
-                self.sweep.wanted |= self.now.millis >= self.budgets.judged_at + RETRY_MILLIS;
+                self.budgets.asked = true;
                 return Err(Error::OverBudget(Box::new(plan)));
             }
         }

@@ -107,12 +107,13 @@ impl Replica {
         &mut self,
         ticket: Ticket,
         id: Label,
-        ranges: Vec<Range>,
+        mut ranges: Vec<Range>,
         timeout: u64,
     ) -> Result<Option<Reply>> {
         self.accepting()?;
         if self.erasures_named(&id).next().is_none() {
             ranges.iter().try_for_each(|range| self.writable(range.table).map(drop))?;
+            ranges.retain(|range| range.from < range.to);
             self.seal();
             for Range { table, from, to } in &ranges {
                 self.issue(Write::new(*table, from, Op::ClearRange(At::Now, to)))?;
@@ -308,11 +309,11 @@ impl Replica {
                 });
                 Ok(!is_left)
             })?;
-            let markers = self.cells.shades.over(&from).into_iter().flat_map(|shade| &shade.markers);
-            is_left |= markers
-                .filter_map(|(_, event)| self.records.markers.get(event))
-                .any(|marker| marker.range == *range && marker.event < stamp);
         }
+        // Its own range deletes are the events just before it.
+        let first =
+            Dot { number: stamp.dot.number.saturating_sub(erasure.ranges().len() as u64), ..stamp.dot };
+        is_left |= self.records.markers.range(first..stamp.dot).next().is_some();
         Ok((is_left || !obstacles.is_empty()).then(|| obstacles.into_iter().collect()))
     }
 

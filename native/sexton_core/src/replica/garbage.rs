@@ -7,6 +7,7 @@ use crate::crdt::{Licence, Verdict, lww};
 use crate::harvest::Harvest;
 use crate::hlc::Hlc;
 use crate::keys::{self, RowKey};
+use crate::ranges::Marker;
 use crate::storage::{Rows, Space};
 use crate::versions::{self, Expiry};
 use crate::{Dot, Frontier, Origin, Result, TableId, codec};
@@ -34,6 +35,20 @@ impl Replica {
         for (table, floor, bytes) in toll.0 {
             self.records.catalog.raise_floor(table, floor);
             self.records.catalog.lighten(table, bytes);
+        }
+    }
+
+    /// The range markers over a cell. In a versioned table each counts as a version of it.
+    pub(super) fn markers_over(&self, table: TableId, cell: &[u8]) -> Vec<&Marker> {
+        let markers = &self.records.markers;
+        match self.cells.shades.over(&keys::cell(self.cells.generation, table, cell)).map(|shade| shade.only)
+        {
+            None => Vec::new(),
+            Some(Some(only)) => markers.get(&only).into_iter().collect(),
+            Some(None) => markers
+                .values()
+                .filter(|marker| marker.range.table == table && marker.range.holds(cell))
+                .collect(),
         }
     }
 
@@ -131,7 +146,7 @@ impl Replica {
         work.swept.discarded += gone.len() as u64;
         harvest.gather(&mut self.cells.batch, Space::Expiries);
         gone.into_iter().for_each(|key| self.cells.batch.delete(Space::Cells, key));
-        if latest > self.records.losses.expired {
+        if latest > self.records.losses.expired && self.has_others() {
             self.records.losses.edit().expired = latest;
         }
         self.pay(toll);
@@ -160,10 +175,10 @@ impl Replica {
             let verdict = parsed.table.kind().crdt().verdict(&tombstone, &licence);
             let versioned = !self.versioned.is_empty() && self.versioned.contains_key(&parsed.table);
             work.allowance = work.allowance.saturating_sub(usize::from(versioned) * DEAR_ROW);
-            let is_held = verdict != Verdict::Keep
-                && ((!pending.is_empty() && pending.contains(parsed.cell_prefix()))
-                    || (versioned && self.cells.has_versions(key)?));
-            work.held_back |= is_held;
+            let is_pending = !pending.is_empty() && pending.contains(parsed.cell_prefix());
+            let is_held =
+                is_pending || (verdict != Verdict::Keep && versioned && self.cells.has_versions(key)?);
+            work.held_back |= is_pending;
             match if is_held { Verdict::Keep } else { verdict } {
                 Verdict::Keep => {
                     work.swept.skipped += 1;

@@ -74,6 +74,10 @@ impl Replica {
         !self.in_touch(origin) && (!is_newcomer || self.now.millis - lag.since.millis >= SETTLING_MILLIS)
     }
 
+    pub(super) fn is_settled(&self) -> bool {
+        self.now.millis - self.opened.millis >= SETTLING_MILLIS
+    }
+
     fn grace(&self) -> u64 {
         self.config.round_millis.map_or(0, |round| round.saturating_mul(4)).max(LEAST_GRACE_MILLIS)
     }
@@ -92,7 +96,7 @@ impl Replica {
 
     pub(super) fn name_holders(&mut self, stall: Option<&Stall>) {
         let held_by = self.holders();
-        let settled = self.now.millis - self.opened.millis >= SETTLING_MILLIS;
+        let settled = self.is_settled();
         let lasting = match stall {
             Some(Stall::Idle) => false,
             Some(Stall::Unservable) => {
@@ -209,11 +213,8 @@ impl Replica {
             tombstone.removals().for_each(|removal| events.raise(removal.event.dot));
             Ok(true)
         })?;
-        let mut buried = Vec::new();
-        let markers = self.cells.shades.over(&key).into_iter().flat_map(|shade| &shade.markers);
-        buried.extend(
-            markers.filter_map(|(_, event)| self.records.markers.get(event)).map(|marker| marker.event),
-        );
+        let mut buried: Vec<Stamp> =
+            self.markers_over(table, cell).iter().map(|marker| marker.event).collect();
         status.range = !buried.is_empty();
         if table.kind() == Kind::LwwRegister {
             let head = Head::load(&self.cells, &key)?;

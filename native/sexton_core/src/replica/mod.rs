@@ -313,6 +313,7 @@ impl Replica {
             self.waits_wake(),
             self.rejoin.wake_in(),
             self.erasing.wake_in(),
+            self.budgets.wake_in(self.now).filter(|_| self.is_serving()),
         ];
         wakes.into_iter().flatten().min().filter(|_| !self.config.read_only)
     }

@@ -123,12 +123,8 @@ impl Replica {
             true
         })?;
         let oldest = all.iter().map(|&(stamp, _)| stamp).min();
-        let markers = self.cells.shades.over(&key).into_iter().flat_map(|shade| &shade.markers);
-        all.extend(
-            markers
-                .filter(|(stamp, _)| oldest.is_some_and(|oldest| oldest < *stamp))
-                .map(|&(stamp, _)| (stamp, None)),
-        );
+        let markers = self.markers_over(table, cell).into_iter().map(|marker| (marker.stamp, None));
+        all.extend(markers.filter(|&(stamp, _)| oldest.is_some_and(|oldest| oldest < stamp)));
         all.sort_by_key(|&(stamp, _)| Reverse(stamp));
         all.dedup_by_key(|&mut (stamp, _)| stamp);
         Ok(all.into_iter().map(|(stamp, value)| Past { value, hlc: stamp.hlc }).collect())
@@ -224,8 +220,9 @@ impl Replica {
             })?;
         }
         let Some((stamp, Some(value))) = newest else { return Ok(None) };
-        let mut markers = self.cells.shades.over(key).into_iter().flat_map(|shade| &shade.markers);
-        let is_deleted = markers.any(|&(marker, event)| marker > stamp && pin.covers(table, event));
+        let markers = self.markers_over(table, &key[TABLE_PREFIX..]);
+        let is_deleted =
+            markers.iter().any(|marker| marker.stamp > stamp && pin.covers(table, marker.event.dot));
         Ok((!is_deleted).then_some((value, stamp.hlc)))
     }
 
@@ -245,7 +242,8 @@ impl Replica {
         let able = links.filter(|(address, link)| self.is_live(link) && !forward.unable.contains(*address));
         let able: Vec<Address> = able.map(|(address, _)| address.clone()).collect();
         if able.is_empty() || expired {
-            return Some(Err(Error::SnapshotUnavailable));
+            let may_turn_up = !expired && !self.is_settled() && forward.unable.len() < self.others().count();
+            return (!may_turn_up).then_some(Err(Error::SnapshotUnavailable));
         }
         if forward.asked_at.is_none_or(|at| self.now.millis >= at + RETRY_MILLIS) {
             forward.asked_at = Some(self.now.millis);

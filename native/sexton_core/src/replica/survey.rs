@@ -169,7 +169,7 @@ impl Replica {
         let (mut harvest, mut thinned, mut dropped) = (Harvest::default(), Frontier::default(), 0);
         for (key, old) in groups {
             let is_resumed = survey.carried.0 == key;
-            let mut entries = self.newest_versions(&key)?;
+            let mut entries = self.newest_versions(table, &key)?;
             entries.extend(survey.carried.1.drain(..).filter(|_| is_resumed).chain(old));
             entries.sort_by_key(|entry| Reverse(entry.stamp));
             let mut held = Vec::new();
@@ -222,9 +222,10 @@ impl Replica {
     }
 
     /// A key's cell or tombstone, and the range markers over it.
-    fn newest_versions(&self, key: &[u8]) -> Result<Vec<Entry>> {
+    fn newest_versions(&self, table: TableId, key: &[u8]) -> Result<Vec<Entry>> {
         let head = Head::load(&self.cells, key)?.version()?.map(|head| (head.stamp, head.event));
-        let markers = self.cells.shades.over(key).into_iter().flat_map(|shade| shade.markers.iter().copied());
+        let markers = self.markers_over(table, &key[TABLE_PREFIX..]);
+        let markers = markers.iter().map(|marker| (marker.stamp, marker.event.dot));
         Ok(head.into_iter().chain(markers).map(|(stamp, event)| Entry { stamp, event, row: None }).collect())
     }
 }

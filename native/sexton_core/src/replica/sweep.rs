@@ -62,7 +62,7 @@ pub struct Work {
     /// The rows that this turn may still look at.
     pub allowance: usize,
     pub swept: Swept,
-    /// A tombstone was kept for some reason other than the licence.
+    /// A tombstone was kept because an operation for its key is pending.
     pub held_back: bool,
     pub dropped_markers: bool,
 }
@@ -118,8 +118,8 @@ impl Replica {
         if let Ok((stable, _)) = &licence {
             stages
                 .extend(self.records.catalog.tables().any(|table| table.expiring).then_some(Stage::Expired));
-            let may_find = !callers.is_empty() || self.sweep.spent.as_ref() != Some(stable);
-            stages.extend((self.cells.tombstones > 0 && may_find).then_some(Stage::Tombstones));
+            self.sweep.spent.take_if(|_| !callers.is_empty());
+            stages.extend((self.cells.tombstones > 0).then_some(Stage::Tombstones));
             stages.extend(markers.keys().copied().map(Stage::Marker));
             if !stages.is_empty() {
                 self.raise_floor(stable);
@@ -138,6 +138,7 @@ impl Replica {
 
     /// Does one batch, and says whether there is more to do.
     pub(super) fn advance_sweep(&mut self) -> Result<bool> {
+        self.sweep.wanted |= self.sweep.pass.is_none() && self.budgets.take_due(self.now);
         if self.sweep.pass.is_none() && (self.sweep.wanted || !self.sweep.queued.is_empty()) {
             let licence = stall_of(self.licence())?;
             self.begin_pass(licence);
@@ -153,7 +154,7 @@ impl Replica {
             self.cells.shades = self.records.markers.values().collect();
             self.view_changed = true;
         }
-        self.judge_budgets();
+        self.judge_budgets(swept.scanned);
         if swept.scanned > 0 || (licence.is_ok() && !callers.is_empty()) {
             self.notice(Notice::Swept(swept));
         }
@@ -173,9 +174,11 @@ impl Replica {
                     if self.standing() != self.sweep.surveyed {
                         self.sweep.surveyed.clear();
                     }
-                    self.drop_versions(survey, work)?
+                    self.drop_versions(survey, work)?;
+                    self.sweep.spent.take_if(|_| work.swept.versions > 0);
                 }
                 (Stage::Expired, Ok(licence)) => self.drop_expired(licence, work)?,
+                (Stage::Tombstones, Ok((stable, _))) if self.sweep.spent.as_ref() == Some(stable) => {}
                 (Stage::Tombstones, Ok(licence)) => {
                     self.drop_tombstones(licence, work)?;
                     self.sweep.spent = (work.cursor.is_none() && !work.held_back).then(|| licence.0.clone());
