@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// Follows the serial number in each value, so that a search of the disk can tell it.
 pub const SECRET: &[u8] = b"\xfe\xed\xfa\xce";
 
+type Row = (Space, Vec<u8>, Vec<u8>);
+
 /// Storage that forgets, in a power cut, what was not synced.
 #[derive(Default)]
 pub struct Disk {
@@ -13,7 +15,7 @@ pub struct Disk {
     /// The rows as last synced, if anything has been written since.
     synced: Mutex<Option<Memory>>,
     /// Every row with a value in it that has been written, until a purge finds it deleted.
-    files: Mutex<Vec<(Space, Vec<u8>, Vec<u8>)>>,
+    files: Mutex<Vec<Row>>,
     pub written: AtomicBool,
     /// The next write reaches the disk unsynced, and reports an error.
     pub failing: AtomicBool,

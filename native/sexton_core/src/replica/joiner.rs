@@ -1,7 +1,7 @@
 //! The joiner's side of a bootstrap. The snapshot is staged as the next generation, so the old
 //! state stays whole until one commit replaces it.
 
-use super::strays::Search;
+use super::stray_search::Search;
 use super::transfer::{Chunk, Sink};
 use super::{Replica, Sizes, api::*};
 use crate::event::Action;

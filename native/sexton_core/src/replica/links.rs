@@ -1,7 +1,7 @@
 //! What this member knows of each node that it hears from. None of it is stored.
 
 use super::Replica;
-use super::rejoin::Giving;
+use super::giving::Giving;
 use super::shipping::Stream;
 use crate::frame::{Round, Sender};
 use crate::ledger::Report;

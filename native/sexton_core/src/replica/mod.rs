@@ -6,21 +6,28 @@ mod budgets;
 mod condensing;
 mod config;
 mod erasure;
+mod forwarding;
 mod garbage;
+mod giving;
 mod health;
+mod inspection;
 mod joiner;
 mod links;
 mod membership;
 mod opening;
+mod past;
 mod pins;
 mod probes;
+mod receipts;
 mod receiving;
 mod rejoin;
 mod retirement;
 mod rounds;
+mod scrubbing;
 mod shipping;
 mod sponsor;
 mod stability;
+mod stray_search;
 mod strays;
 mod survey;
 mod sweep;
@@ -73,6 +80,8 @@ pub struct Replica {
     /// The bytes that this epoch has put in history.
     epoch_bytes: u64,
     draft: Option<Draft>,
+    /// The last run's buffer, so that the next need not grow one.
+    spare_body: Vec<u8>,
     watched: BTreeSet<TableId>,
 
     /// The frontier and fence that a restart would restore.

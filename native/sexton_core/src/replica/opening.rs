@@ -52,6 +52,7 @@ impl Replica {
             history: Default::default(),
             epoch_bytes: 0,
             draft: None,
+            spare_body: Vec::new(),
             watched: Default::default(),
             // A killed VM's last writes may not have reached the disk yet.
             unsynced_since: Some(now.millis),

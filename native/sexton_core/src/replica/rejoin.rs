@@ -3,10 +3,10 @@
 
 use super::condensing::in_time_order;
 use super::links::Link;
-use super::transfer::{Chunk, Sink, Source};
+use super::transfer::{Chunk, Sink};
 use super::{POLL_MILLIS, Replica, api::*};
 use crate::event::Run;
-use crate::frame::{Message, Sender, Slice};
+use crate::frame::{Message, Slice};
 use crate::hlc::Hlc;
 use crate::records::STAGED;
 use crate::storage::{Rows, Space, Span};
@@ -15,16 +15,16 @@ use serde::{Deserialize, Serialize};
 
 const RETRY_MILLIS: u64 = 100;
 /// Either side gives up on the other after this long a silence.
-const PATIENCE_MILLIS: u64 = 3_000;
+pub const PATIENCE_MILLIS: u64 = 3_000;
 
 /// Where the giver stood when it cut the transfer.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Cut {
-    applied: Frontier,
-    writes: Frontier,
+    pub applied: Frontier,
+    pub writes: Frontier,
     /// The transfer holds nothing of this, so the taker must.
-    trimmed: Frontier,
-    clock: Hlc,
+    pub trimmed: Frontier,
+    pub clock: Hlc,
     pub whole_pins: Vec<Dot>,
 }
 
@@ -32,15 +32,6 @@ pub struct Cut {
 pub struct Merging {
     pub cut: Cut,
     before: Frontier,
-}
-
-/// A transfer to one peer, with where that peer stood when it asked.
-pub struct Giving {
-    attempt: Origin,
-    source: Source,
-    known: Frontier,
-    fence: Frontier,
-    cut: Frontier,
 }
 
 #[derive(Default)]
@@ -76,7 +67,7 @@ impl Rejoin {
 }
 
 impl Replica {
-    fn is_fellow(&self, link: &Link) -> bool {
+    pub(super) fn is_fellow(&self, link: &Link) -> bool {
         let roster = &self.records.roster;
         roster.is_member(link.origin) || (link.founder && roster.is_vacant(&link.name))
     }
@@ -91,91 +82,6 @@ impl Replica {
 
     pub(super) fn is_rejoining(&self) -> bool {
         self.givers().next().is_some()
-    }
-
-    pub(super) fn hear_rejoin(
-        &mut self,
-        from: Address,
-        sender: Sender,
-        attempt: Origin,
-        known: &Frontier,
-        fence: &Frontier,
-    ) -> Result<()> {
-        let (known, fence) = (self.records.epochs.normalise(known), self.records.epochs.normalise(fence));
-        let link = self.peers.links.get(&from).filter(|link| link.epoch == sender.epoch && self.is_serving());
-        let Some(link) = link.filter(|link| link.sound && !link.returning && self.is_fellow(link)) else {
-            return Ok(());
-        };
-        if let (Some(known), Some(fence)) = (known, fence)
-            && link.giving.as_ref().is_none_or(|giving| giving.attempt != attempt)
-        {
-            self.checkpoint()?;
-            let progress = &self.records.progress;
-            let cut = Cut {
-                applied: progress.applied.clone(),
-                writes: progress.writes.clone(),
-                trimmed: self.records.ledger.trimmed.clone(),
-                clock: self.reader.clock.peek(),
-                whole_pins: self
-                    .records
-                    .pins
-                    .iter()
-                    .filter(|(_, pin)| pin.whole)
-                    .map(|(&dot, _)| dot)
-                    .collect(),
-            };
-            self.peers.shipped = cut.applied.get(self.epoch);
-            let spaces = &[Space::Condensed, Space::History];
-            let source = Source::new(
-                self.cells.storage.snapshot(),
-                self.cells.generation,
-                spaces,
-                codec::encode(&cut),
-            );
-            let giving = Giving { attempt, source, known, fence, cut: cut.applied };
-            self.peers.links.entry(from.clone()).and_modify(|link| link.giving = Some(giving));
-        }
-        self.give(&from, attempt, (0, 0)).map(drop)
-    }
-
-    /// Says whether the request was for a rejoin.
-    pub(super) fn give(&mut self, to: &Address, attempt: Origin, position: (u64, u64)) -> Result<bool> {
-        let giving = self
-            .peers
-            .links
-            .get_mut(to)
-            .and_then(|link| link.giving.take_if(|giving| giving.attempt == attempt));
-        let Some(mut giving) = giving else { return Ok(false) };
-        let (Giving { source, known, fence, .. }, mut is_behind_fence) = (&mut giving, false);
-        source.heard_at = self.now.millis;
-        let slice = source.slice(position, self.config.sizes.frame_bytes, |key, row| {
-            let header = Run::decode(row.to_vec())?.header;
-            let is_lacked = !self.records.epochs.holds(known, header.last());
-            let is_own = header.writer == self.identity.origin;
-            is_behind_fence |=
-                is_lacked && is_own && !header.context.covers(fence) && self.keeps(Rule::Fence);
-            key.clear();
-            Ok(is_lacked)
-        })?;
-        if is_behind_fence {
-            self.reached("wrote behind a fence");
-            self.doubt(to.clone());
-            return Ok(true);
-        }
-        if let Some(slice) = slice {
-            self.send(to.clone(), &Message::Chunk { attempt, chunk: position.0, slice });
-        }
-        self.peers.links.entry(to.clone()).and_modify(|link| link.giving = Some(giving));
-        Ok(true)
-    }
-
-    pub(super) fn expire_givings(&mut self) {
-        for link in self.peers.links.values_mut() {
-            link.giving.take_if(|giving| {
-                self.now.millis - giving.source.heard_at >= PATIENCE_MILLIS
-                    || self.records.epochs.covers(&link.applied, &giving.cut)
-            });
-        }
     }
 
     pub(super) fn advance_rejoin(&mut self) -> Result<()> {

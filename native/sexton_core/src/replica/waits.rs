@@ -1,6 +1,6 @@
 //! Callers that wait on other members. Each wait ends, and says whom it waited for.
 
-use super::pins::Forward;
+use super::forwarding::Forward;
 use super::{POLL_MILLIS, Replica, api::*};
 use crate::frame::Message;
 use crate::{Address, Error, Frontier, Label, Origin, Result, State, TableId};

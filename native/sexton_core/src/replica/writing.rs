@@ -151,7 +151,7 @@ impl Replica {
                 offset: self.epoch_bytes,
                 context: self.records.progress.applied.clone(),
             },
-            body: Vec::with_capacity(512),
+            body: std::mem::take(&mut self.spare_body),
         });
         let event = Event { stamp, action };
         draft.push(&event);
@@ -161,10 +161,14 @@ impl Replica {
 
     /// Ends the run being written, and puts it in history.
     pub(super) fn seal(&mut self) {
-        let Some(Draft { header, body }) = self.draft.take() else { return };
+        let Some(Draft { header, mut body }) = self.draft.take() else { return };
         let wanted = self.has_others();
-        let run = Arc::new(Run::new(header, &body));
+        let run =
+            Arc::new(Run::new(header, if wanted || cfg!(feature = "simulation") { &body } else { &[] }));
         self.epoch_bytes += if wanted { body.len() as u64 } else { 0 };
+        body.clear();
+        body.shrink_to(2 * self.config.sizes.frame_bytes);
+        self.spare_body = body;
         self.history.append(&mut self.cells, &run, wanted);
         #[cfg(feature = "simulation")]
         self.effects.push(Effect::Probe(Probe::Wrote(run)));

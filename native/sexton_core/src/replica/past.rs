@@ -1,0 +1,111 @@
+//! Reads of a versioned table's past: a key's versions, and the rows at a pin.
+
+use super::{Pin, Replica, api::*};
+use crate::crdt::lww::{self, Head};
+use crate::keys::{self, TABLE_PREFIX};
+use crate::storage::{Rows, Space};
+use crate::versions::{self, Version};
+use crate::{Error, Result, TableId};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// A page ends at this size, so that a fold's memory is bounded whatever the values.
+const PAGE_BYTES: usize = 256 << 10;
+
+/// Keys that are looked up at a time.
+const WINDOW: usize = 256;
+
+/// Keys in order, each with its live row if it has one.
+type Window = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+
+impl Replica {
+    /// Newest first. An expired value shows as a delete, and so does a range marker over any version.
+    pub(super) fn versions(&self, table: TableId, cell: &[u8]) -> Result<Vec<Past>> {
+        self.state().serving()?;
+        self.table(table)?.versioning().ok_or(Error::NotVersioned)?;
+        let (key, now) = (keys::cell(self.cells.generation, table, cell), self.now.wall_millis);
+        let own = |version: Version| (version.stamp, version.value_at(now).map(<[u8]>::to_vec));
+        let mut all = Vec::from_iter(Head::load(&self.cells, &key)?.version()?.map(own));
+        self.cells.old_versions(&key, |version| {
+            all.push(own(version));
+            true
+        })?;
+        let oldest = all.iter().map(|&(stamp, _)| stamp).min();
+        let markers = self.markers_over(table, cell).into_iter().map(|marker| (marker.stamp, None));
+        all.extend(markers.filter(|&(stamp, _)| oldest.is_some_and(|oldest| oldest < stamp)));
+        all.sort_by_key(|&(stamp, _)| Reverse(stamp));
+        all.dedup_by_key(|&mut (stamp, _)| stamp);
+        Ok(all.into_iter().map(|(stamp, value)| Past { value, hlc: stamp.hlc }).collect())
+    }
+
+    pub(super) fn rows_at(
+        &self,
+        pin: &Pin,
+        Stretch { table, from, to, cells }: &Stretch,
+    ) -> Result<PinnedRows> {
+        let key = |cell: &[u8]| keys::cell(self.cells.generation, *table, cell);
+        let to = key(to.as_deref().unwrap_or(&[0xff; keys::KEY_LIMIT + 1]));
+        let (mut page, mut bytes, mut cursor) = (PinnedRows::default(), 0, key(from));
+        while cursor < to && *cells > 0 {
+            let window;
+            (window, cursor) = self.keys_with_values(&cursor, &to, *cells)?;
+            for (key, row) in window {
+                let Some((value, hlc)) = self.value_at(pin, *table, &key, row.as_deref())? else { continue };
+                bytes += key.len() + value.len();
+                page.rows.push((key[TABLE_PREFIX..].to_vec().into(), value.into(), hlc));
+                if page.rows.len() >= *cells || bytes >= PAGE_BYTES {
+                    page.next = Some(keys::after(&key[TABLE_PREFIX..]));
+                    return Ok(page);
+                }
+            }
+        }
+        Ok(page)
+    }
+
+    /// The next few keys that have a live row or old versions, and the key at which to go on.
+    fn keys_with_values(&self, from: &[u8], to: &[u8], wanted: usize) -> Result<(Window, Vec<u8>)> {
+        let (rows, more) = self.cells.page(Space::Cells, from, to, wanted.min(WINDOW) * 128)?;
+        let mut window: Window = rows.into_iter().map(|(key, row)| (key, Some(row))).collect();
+        let end = more.unwrap_or_else(|| to.to_vec());
+        let (mut at, mut last) = (versions::prefix(from), Vec::new());
+        for _ in 0..WINDOW {
+            let mut found = None;
+            self.cells.scan(Space::Versions, &at, &versions::prefix(&end), &mut |key, _| {
+                found = Some(versions::cell_key(key)?);
+                Ok(false)
+            })?;
+            let Some(key) = found else { return Ok((window, end)) };
+            at = keys::prefix_end(&versions::prefix(&key));
+            window.entry(key.clone()).or_default();
+            last = key;
+        }
+        let end = keys::after(&last);
+        window.split_off(&end);
+        Ok((window, end))
+    }
+
+    fn value_at(
+        &self,
+        pin: &Pin,
+        table: TableId,
+        key: &[u8],
+        row: Option<&[u8]>,
+    ) -> Result<Option<(Vec<u8>, u64)>> {
+        let covered = |version: &Version| pin.covers(table, version.event);
+        let own = |version: Version| (version.stamp, version.value_at(pin.wall_millis).map(<[u8]>::to_vec));
+        let head = if row.is_none() { Head::load(&self.cells, key)? } else { Head::Absent };
+        let head = row.map_or_else(|| head.version(), |row| lww::live_version(row).map(Some))?;
+        let mut newest = head.filter(covered).map(own);
+        if newest.is_none() {
+            self.cells.old_versions(key, |version| {
+                newest = Some(version).filter(covered).map(own);
+                newest.is_none()
+            })?;
+        }
+        let Some((stamp, Some(value))) = newest else { return Ok(None) };
+        let markers = self.markers_over(table, &key[TABLE_PREFIX..]);
+        let is_deleted =
+            markers.iter().any(|marker| marker.stamp > stamp && pin.covers(table, marker.event.dot));
+        Ok((!is_deleted).then_some((value, stamp.hlc)))
+    }
+}
