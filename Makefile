@@ -13,6 +13,7 @@ tools:
 
 test: all
 	cargo test --locked --package sexton_core --package sexton_sim
+	cargo test --locked --profile fuzz --package sexton_fuzz
 	$(CARGO) test --locked --package sexton_rocks
 	rebar3 ct --dir test
 
@@ -29,7 +30,7 @@ dist: tools
 lint: all
 	cargo fmt --all --check
 	$(CARGO) clippy --locked --package sexton_nif --package sexton_rocks --package sexton_core --all-targets -- --deny warnings
-	cargo clippy --locked --package sexton_core --package sexton_sim --all-targets -- --deny warnings
+	cargo clippy --locked --package sexton_core --package sexton_sim --package sexton_fuzz --all-targets -- --deny warnings
 	rebar3 as lint do compile, xref
 	rebar3 as lint_tests do compile, xref
 
@@ -73,12 +74,16 @@ sim:
 	cargo run --locked --release --package sexton_sim -- 0 $(SEEDS)
 
 comma := ,
-SOAKED = $(patsubst test/%_SUITE.erl,%,$(shell grep -l quick_or_long test/*_SUITE.erl))
+SOAKED = $(patsubst test/%_SUITE.erl,%,$(shell grep -l quick_or_long test/*_SUITE.erl)) files fuzz
 
-# The long form of each suite that has one. ONLY=crash,churn chooses.
+# The long form of each test that has one. ONLY=crash,fuzz chooses.
 soak: all
 	@set -e; for name in $(or $(subst $(comma), ,$(ONLY)),$(SOAKED)); do \
-		SOAK=1 rebar3 ct --suite test/$${name}_SUITE; \
+		case $$name in \
+			files) SOAK=1 $(CARGO) test --locked --package sexton_rocks --test damage ;; \
+			fuzz) for target in frame event snapshot row; do sh scripts/fuzz $$target; done ;; \
+			*) SOAK=1 rebar3 ct --suite test/$${name}_SUITE ;; \
+		esac; \
 	done
 
 clean:

@@ -6,6 +6,7 @@ use crate::disk::Disk;
 use crate::expectations::Expectation;
 use crate::network::{Network, Parcel};
 use crate::oracle::{Oracle, Reading, sorted};
+use crate::reel::Reel;
 use fastrand::Rng;
 use sexton_core::event::{Action, Run};
 use sexton_core::storage::Memory;
@@ -55,6 +56,7 @@ pub struct Cluster {
     pub oracle: Oracle,
     pub counts: Counts,
     pub trace: Option<Vec<String>>,
+    pub reels: Option<Vec<Reel>>,
     /// The periods of the sync, compaction, reclaim and retirement timers, or `None` for no timers.
     pub periods: Option<[u64; 4]>,
     /// Disks restored or cloned so far.
@@ -113,6 +115,7 @@ impl Cluster {
             oracle: Oracle::default(),
             counts: Counts::new(),
             trace: options.trace.then(Vec::new),
+            reels: options.record.then(Vec::new),
             periods: None,
             copies: 0,
             anchorless: false,
@@ -161,6 +164,16 @@ impl Cluster {
         let Node { config, disk, .. } = &self.nodes[node];
         disk.failing.store(false, std::sync::atomic::Ordering::Relaxed);
         reader.swap_storage(|slot| *slot = Some(disk.clone()));
+        if let Some(reels) = &mut self.reels {
+            reels.push(Reel {
+                node,
+                config: config.clone(),
+                disk: disk.copy(),
+                opened: now,
+                seed,
+                turns: Vec::new(),
+            });
+        }
         let replica = Replica::open(config.clone(), disk.clone(), reader.clone(), now, seed);
         let replica =
             replica.map_err(|error| Violation(format!("{} cannot open: {error}", address(node))))?;
@@ -189,6 +202,9 @@ impl Cluster {
         let now = self.clock(node);
         self.nodes[node].highest_clock = self.nodes[node].highest_clock.max(now.wall_millis);
         let Some(running) = &mut self.nodes[node].running else { return Ok(()) };
+        if let Some(reel) = self.reels.iter_mut().flatten().rfind(|reel| reel.node == node) {
+            reel.turns.push((now, inputs.clone()));
+        }
         let turn = running.replica.turn(now, inputs);
         let turn = match turn {
             Ok(turn) => turn,

@@ -10,11 +10,13 @@ mod features;
 mod healing;
 mod network;
 mod oracle;
+mod reel;
 mod workload;
 
 pub use cluster::{Cluster, Counts, Outcome, Violation, address};
 pub use faults::Temper;
 pub use network::Parcel;
+pub use reel::Reel;
 pub use workload::one_write;
 
 use sexton_core::Rule;
@@ -29,6 +31,7 @@ pub struct Options {
     /// Leaves out everything but plain writes.
     pub plain: bool,
     pub trace: bool,
+    pub record: bool,
 }
 
 pub struct Report {
@@ -36,6 +39,7 @@ pub struct Report {
     /// Steps, faults and rare branches.
     pub counts: Counts,
     pub trace: Vec<String>,
+    pub reels: Vec<Reel>,
 }
 
 /// Runs one seed: faults and writes, then healing.
@@ -46,7 +50,12 @@ pub fn run(seed: u64, options: Options) -> Report {
     let mut workload =
         workload::Workload::new(&mut random, options.only, features::Features::new(seed, options.plain));
     let outcome = plan.play(&mut cluster, &mut workload).and_then(|()| healing::heal(&mut cluster));
-    Report { outcome, counts: cluster.counts, trace: cluster.trace.unwrap_or_default() }
+    Report {
+        outcome,
+        counts: cluster.counts,
+        trace: cluster.trace.unwrap_or_default(),
+        reels: cluster.reels.unwrap_or_default(),
+    }
 }
 
 /// Runs a failing seed again, and says what went wrong and what led up to it.
