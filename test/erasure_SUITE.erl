@@ -20,6 +20,7 @@ all() ->
         what_was_deleted_or_has_expired_leaves_too,
         buffered_writes_leave_too,
         an_unfinished_erasure_outlives_a_restart,
+        a_manifest_that_a_crash_left_goes_too,
         an_earlier_backup_keeps_the_data,
         an_absent_member_is_waited_for,
         bad_erasures_are_refused
@@ -170,6 +171,15 @@ an_unfinished_erasure_outlives_a_restart(Config) ->
     ?assertNotEqual([], files_holding(Secret, dir(Config))),
     release_and_finish(),
     ?assertEqual([], files_holding(Secret, dir(Config))).
+
+%% RocksDB writes both files before it switches to a new manifest.
+a_manifest_that_a_crash_left_goes_too(Config) ->
+    open(Config),
+    Secret = secret(),
+    ok = sexton:put(?T, ?R, ?K, Secret),
+    [ok = file:write_file(filename:join(dir(Config), File), Secret) || File <- ["MANIFEST-000099", "000099.dbtmp"]],
+    reopen(Config),
+    assert_erases(Config, Secret, [{?T, ?R, ?K}]).
 
 an_earlier_backup_keeps_the_data(Config) ->
     open(Config),

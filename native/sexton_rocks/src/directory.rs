@@ -15,6 +15,7 @@ type Numbered = (&'static str, &'static str);
 pub const LOG: Numbered = ("", ".log");
 pub const TABLE: Numbered = ("", ".sst");
 pub const MANIFEST: Numbered = ("MANIFEST-", "");
+const DRAFT: Numbered = ("", ".dbtmp");
 
 pub fn io(dir: &Path) -> impl Fn(std::io::Error) -> Error {
     move |cause| Error::Storage(format!("{}: {cause}", dir.display()))
@@ -95,6 +96,13 @@ pub fn number(name: &str, (prefix, suffix): Numbered) -> Option<u64> {
 
 pub fn is_numbered(name: &str, kinds: &[Numbered]) -> bool {
     kinds.iter().any(|&kind| number(name, kind).is_some())
+}
+
+/// A crash can leave a draft of `CURRENT` beside a dead manifest of the same number. RocksDB would remove
+/// only one of the two, and a purge waits for the manifest to go.
+pub fn remove_drafts(dir: &Path) -> Result<()> {
+    let mut drafts = names(dir)?.into_iter().filter(|name| is_numbered(name, &[DRAFT]));
+    drafts.try_for_each(|name| fs::remove_file(dir.join(name))).map_err(io(dir))
 }
 
 pub fn sync(dir: &Path) -> Result<()> {

@@ -85,6 +85,7 @@ impl Rocks {
         let _alone = directory::claim_for_writing(dir)?;
         // Opening for writing discards whatever RocksDB cannot account for, so damage is looked for first.
         let families = if directory::is_new(dir) { Vec::new() } else { damage::inspect(dir, tuning)?.1 };
+        directory::remove_drafts(dir)?;
         // A newer release may have added families. They are opened so that its format can be named.
         let others = families.into_iter().filter(|name| !FAMILIES.contains(&name.as_str()));
         let families = tuning.families(FAMILIES.map(String::from).into_iter().chain(others));
