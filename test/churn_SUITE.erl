@@ -2,21 +2,16 @@
 -module(churn_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
-
 -import(sexton_cluster, [db/2]).
+
+-include("sexton_cluster_suite.hrl").
 
 -define(MIB, (1 bsl 20)).
 -define(PAUSE, 10).
 
-suite() -> [{timetrap, {minutes, sexton_case:quick_or_long(5, 45)}}].
-
 all() -> [churn_ends_equal_reclaimed_and_level].
 
-init_per_suite(Config) -> sexton_cluster:start(disterl, 3, Config).
-end_per_suite(Config) -> sexton_cluster:stop(Config).
-init_per_testcase(_, Config) -> sexton_cluster:begin_case(Config).
-end_per_testcase(_, Config) -> sexton_cluster:end_case(Config).
+churn_ends_equal_reclaimed_and_level() -> [{timetrap, {minutes, sexton_case:quick_or_long(5, 45)}}].
 
 %% The first node is never restarted, or a leak would not show.
 churn_ends_equal_reclaimed_and_level(Config) ->

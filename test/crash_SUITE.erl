@@ -2,30 +2,28 @@
 -module(crash_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
-
 -import(sexton_cluster, [db/2, db/3, on/2]).
+
+-include("sexton_cluster_suite.hrl").
 
 -define(BALLAST, <<"ballast">>).
 
-suite() -> [{timetrap, {minutes, sexton_case:quick_or_long(5, 90)}}].
-
 all() -> [kills_lose_nothing_and_bring_nothing_back].
 
-init_per_suite(Config) -> sexton_cluster:start(disterl, 3, Config).
-end_per_suite(Config) -> sexton_cluster:stop(Config).
-init_per_testcase(_, Config) -> sexton_cluster:begin_case(Config).
-end_per_testcase(_, Config) -> sexton_cluster:end_case(Config).
+kills_lose_nothing_and_bring_nothing_back() -> [{timetrap, {minutes, sexton_case:quick_or_long(5, 90)}}].
 
 kills_lose_nothing_and_bring_nothing_back(Config) ->
     [First | _] = Nodes = proplists:get_value(nodes, Config),
     rand:seed(exsss, sexton_case:quick_or_long(1, os:system_time())),
+    %% The process that controls a node crashes if a call meets the kill.
+    ok = logger:set_module_level([gen_server, proc_lib], none),
     sexton_cluster:found(Nodes, options()),
     %% So that a bootstrap lasts long enough to be interrupted.
     on(First, fun(Db) -> fill(Db, ?BALLAST, 1000, fun(_) -> {set, crypto:strong_rand_bytes(4000)} end) end),
     Model = sexton_load:new(),
     Kinds = lists:append(lists:duplicate(sexton_case:quick_or_long(2, 50), [writes, sweep, bootstrap, erasure])),
     Rounds = [round(Kind, Number, Model, shuffled(Nodes)) || {Number, Kind} <- lists:enumerate(Kinds)],
+    ok = logger:unset_module_level([gen_server, proc_lib]),
     sexton_cluster:reclaimed(Nodes),
     sexton_load:check(Model, Nodes),
     #{puts := Puts, deletes := Deletes} = Totals = sexton_load:totals(Model),
