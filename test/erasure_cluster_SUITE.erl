@@ -155,7 +155,8 @@ kill_midway([A | _] = Nodes, Rounds) ->
             reclaimed(Nodes),
             Deaths = [monitor(process, Victim) || Victim <- Victims],
             [on(Victim, fun(Db) -> spawn(fun() -> die_after(Db, Stages) end) end) || Victim <- Victims],
-            catch erase(A, Secret, [{t, Secret}], 0),
+            %% The caller's own node may die before it answers.
+            try erase(A, Secret, [{t, Secret}], 0) catch _:_ -> died end,
             [receive {'DOWN', Death, _, _, _} -> ok end || Death <- Deaths],
             [restart(Victim, ?OPTIONS) || Victim <- Victims],
             assert_finishes(A, Nodes, Secret)
@@ -187,7 +188,7 @@ with_a_member_added_meanwhile(Config) ->
     Secret = plant(three(Config)),
     close(C),
     until_waiting(A, Secret, [{t, Secret}], [C]),
-    open(D, ?OPTIONS#{seeds => [A]}),
+    open(D, maps:put(seeds, [A], ?OPTIONS)),
     until_status([D], #{state => ready}),
     open(C, ?OPTIONS),
     assert_finishes(D, Nodes, Secret).
