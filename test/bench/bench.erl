@@ -14,7 +14,7 @@
 %% A store is a module with `name/0' and `is_present/0'; `bench_trial' says what else it needs of one.
 -module(bench).
 
--export([main/0, cases/0, rows/0, trials/0, seconds/0, dir/1, data_dir/0, quit/2]).
+-export([main/0, cases/0, rows/0, seconds/0, dir/1, data_dir/0, quit/2]).
 -export([compare/2, compare/3, trials/1, trials/2, pick/2, ratio/3, bound/2, bounds/2]).
 
 -define(SUITES, [
