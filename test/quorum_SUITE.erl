@@ -16,6 +16,7 @@ all() ->
         ten_versions_become_one_within_a_budget,
         nothing_goes_without_a_quorum,
         concurrent_versions_order_by_sum_then_origin,
+        keys_order_by_their_bytes,
         the_callers_own_keys_survive,
         malformed_arguments_raise_with_their_cause,
         agrees_with_the_model
@@ -85,6 +86,12 @@ concurrent_versions_order_by_sum_then_origin(_) ->
     Stamps = [{a, #{a => 1, c => 1}}, {c, #{c => 1}}, {b, #{b => 1}}, {1, #{1 => 1}}, {1.0, #{1.0 => 1}}],
     Versions = [version(<<"x">>, Origin, VV) || {Origin, VV} <- [{a, #{a => Top, b => Top}} | Stamps]],
     ?assertMatch(#{retained := Versions}, plan(#{r => 2, replicas => #{a => replica(lists:reverse(Versions))}})).
+
+%% The planner compares a key's first 16 bytes as padded words.
+keys_order_by_their_bytes(_) ->
+    Keys = [<<0:(8 * Zeros), End/binary>> || Zeros <- lists:seq(0, 18), End <- [<<>>, <<1>>, <<255>>, <<1, 0>>]],
+    Versions = [version(Key, a, #{a => 1}) || Key <- lists:sort(Keys)],
+    ?assertMatch(#{retained := Versions}, plan(cluster(lists:reverse(Versions), Versions, []))).
 
 the_callers_own_keys_survive(_) ->
     Tagged = (x(2))#{tag => mine},
