@@ -5,7 +5,7 @@ use super::{Replica, api::*};
 use crate::event::{Action, At, Op, Write};
 use crate::records::Records;
 use crate::storage::Purge;
-use crate::{Dot, Frontier, Label, Name, Origin, Range, Result, Stamp, TableId};
+use crate::{Dot, Frontier, Label, Name, Origin, Range, Result, Stamp, TableId, keys};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -54,6 +54,10 @@ pub struct Erasing {
     pub blocked: BTreeMap<Id, Vec<Obstacle>>,
     /// Something has happened that may have unblocked them.
     hopeful: bool,
+    /// The stable frontier under which none was ready. Many may be open for days, and must not slow each turn.
+    in_vain: Option<Frontier>,
+    /// Signatures or members have changed, so some may be finished.
+    may_close: bool,
     pub retry_at: u64,
     pub stirred_at: u64,
 }
@@ -69,7 +73,7 @@ pub(super) enum Step {
 impl Erasing {
     pub fn of(records: &Records, now: Now) -> Self {
         let open = records.erasures.iter().filter(|(_, erasure)| !erasure.done).map(|(id, _)| id.clone());
-        Self { open: open.collect(), stirred_at: now.millis, ..Self::default() }
+        Self { open: open.collect(), stirred_at: now.millis, may_close: true, ..Self::default() }
     }
 
     /// The events that began the unfinished erasures.
@@ -79,7 +83,7 @@ impl Erasing {
 
     pub fn stir(&mut self, now: Now) {
         self.stirred_at = now.millis;
-        self.hopeful = true;
+        (self.hopeful, self.may_close, self.in_vain) = (true, true, None);
     }
 
     /// The time since it last moved, while that is recent.
@@ -135,6 +139,7 @@ impl Replica {
                 erasure.purged.insert(origin, (name.clone(), wall_millis));
             }
         }
+        self.erasing.may_close = true;
         self.erasing.stirred_at = self.now.millis;
         self.sync_due = true;
     }
@@ -153,6 +158,7 @@ impl Replica {
     /// The stamp of the newest erasure over a cell that this member is now sweeping for.
     pub(super) fn erased_below(&self, table: TableId, cell: &[u8]) -> Option<Stamp> {
         let (ids, _) = self.erasing.job.as_ref()?;
+        self.cells.shades.over(&keys::cell(self.cells.generation, table, cell))?;
         let covers = |erasure: &&Erasure| {
             erasure.ranges().iter().any(|range| range.table == table && range.holds(cell))
         };
@@ -190,18 +196,23 @@ impl Replica {
             }
             waiting => waiting,
         };
-        self.close_erasures();
+        if std::mem::take(&mut self.erasing.may_close) {
+            self.close_erasures();
+        }
         Ok(step(&self.erasing) != before)
     }
 
-    fn next_job(&self, stable: Option<&Frontier>) -> Option<(Vec<Id>, Step)> {
-        let stable = stable.filter(|_| self.now.millis >= self.erasing.retry_at)?;
+    fn next_job(&mut self, stable: Option<&Frontier>) -> Option<(Vec<Id>, Step)> {
+        let stable = stable.filter(|&stable| {
+            self.now.millis >= self.erasing.retry_at && self.erasing.in_vain.as_ref() != Some(stable)
+        })?;
         let ready = self.erasing.open.iter().filter(|&id| {
             self.records.epochs.holds(stable, id.1)
                 && !self.records.erasures[id].purged.contains_key(&self.identity.origin)
                 && (self.erasing.hopeful || !self.erasing.blocked.contains_key(id))
         });
         let ids: Vec<Id> = ready.cloned().collect();
+        self.erasing.in_vain = ids.is_empty().then(|| stable.clone());
         (!ids.is_empty()).then(|| (ids, Step::Settling(self.records.progress.applied.clone())))
     }
 
