@@ -34,6 +34,7 @@ groups() ->
         a_snapshot_covers_every_versioned_table,
         a_snapshot_sees_beneath_a_range_delete,
         a_snapshot_judges_expiry_at_its_own_time,
+        a_clock_that_was_fast_hides_nothing_from_a_snapshot,
         a_snapshot_ignores_a_later_write_with_an_earlier_time,
         a_fold_stays_with_its_snapshot,
         a_table_may_become_versioned,
@@ -151,6 +152,16 @@ a_snapshot_judges_expiry_at_its_own_time(Config) ->
     ok = sexton:release_snapshot(db, oldest),
     {ok, _} = sexton:reclaim(db),
     ?assertEqual({[], 0}, {versions(?K), status(tombstones)}).
+
+a_clock_that_was_fast_hides_nothing_from_a_snapshot(Config) ->
+    declare(Config, #{}),
+    ok = sexton:put(?T, ?R, <<"reclaimed">>, 1, #{ttl => 2 * ?HOUR}),
+    sexton_nif:shift_clock(?YEAR),
+    ?assertMatch({ok, #{discarded := 1}}, sexton:reclaim(db)),
+    sexton_nif:shift_clock(0),
+    ok = sexton:put(?T, ?R, ?K, 1, #{ttl => ?HOUR}),
+    ok = sexton:snapshot(db, s),
+    ?assertEqual([{?K, 1}], at(s)).
 
 a_snapshot_ignores_a_later_write_with_an_earlier_time(Config) ->
     declare(Config, #{}),
