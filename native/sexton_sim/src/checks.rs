@@ -101,19 +101,20 @@ impl Cluster {
         })
     }
 
+    /// Neither a delete, nor a value that may have been swept as expired.
+    fn has_lasted(&self, fact: &Fact) -> bool {
+        fact.value.is_some() && fact.expires.is_none_or(|at| at > self.expiry_reached())
+    }
+
     fn is_lost(&self, cell: &Cell, held: &Frontier, applied: &Frontier) -> bool {
         if cell.0.kind() == Kind::LwwRegister {
             return match (self.oracle.winner(cell, held), self.oracle.winner(cell, applied)) {
                 (None, _) => false,
                 (Some(old), Some(new)) if new.stamp >= old.stamp => false,
                 // A reclaimed delete leaves no time behind, so it can beat only what it was seen to beat.
-                (Some(old), new)
-                    if old.value.is_none() || old.expires.is_some_and(|at| at <= self.expiry_reached()) =>
-                {
-                    new.is_some_and(|new| {
-                        new.value.is_some() && (!self.anchorless || held.holds(new.event.dot))
-                    })
-                }
+                (Some(old), new) if !self.has_lasted(old) => new.is_some_and(|new| {
+                    self.has_lasted(new) && (!self.anchorless || held.holds(new.event.dot))
+                }),
                 (Some(_), _) => true,
             };
         }
