@@ -26,12 +26,14 @@ impl Replica {
         known: &Frontier,
         fence: &Frontier,
     ) -> Result<()> {
-        let (known, fence) = (self.records.epochs.normalise(known), self.records.epochs.normalise(fence));
+        // A fence that falls short of the floor, as a restored disk's may, is no test of anything held here.
+        let (known, fence) =
+            (self.records.epochs.normalise(known), self.records.epochs.normalise(fence).unwrap_or_default());
         let link = self.peers.links.get(&from).filter(|link| link.epoch == sender.epoch && self.is_serving());
         let Some(link) = link.filter(|link| link.sound && !link.returning && self.is_fellow(link)) else {
             return Ok(());
         };
-        if let (Some(known), Some(fence)) = (known, fence)
+        if let Some(known) = known
             && link.giving.as_ref().is_none_or(|giving| giving.attempt != attempt)
         {
             self.checkpoint()?;
