@@ -21,7 +21,7 @@ churn_ends_equal_reclaimed_and_level(Config) ->
     Model = sexton_load:new(),
     Writers = sexton_load:start(Model, Nodes, ?PAUSE),
     End = erlang:monotonic_time(second) + sexton_case:quick_or_long(10, 30 * 60),
-    Samples = churn(1, End, Nodes),
+    Samples = churn(1, End, Model, Nodes),
     sexton_load:stop(Writers),
     sexton_load:check(Model, Nodes),
     sexton_cluster:reclaimed(Nodes),
@@ -33,7 +33,8 @@ churn_ends_equal_reclaimed_and_level(Config) ->
     Rose = fun(What, [_, Middle, Last]) -> Last > Middle * 1.1 + maps:get(What, Slack, 4) end,
     ?assertEqual(#{}, maps:filter(Rose, Levels)).
 
-churn(Number, End, [Steady | Restartable] = Nodes) ->
+churn(Number, End, Model, [Steady | Restartable] = Nodes) ->
+    #{puts := Puts, deletes := Deletes} = sexton_load:totals(Model),
     Pause = fun() -> timer:sleep(rand:uniform(sexton_case:quick_or_long(1000, 10000))) end,
     case Number rem 4 of
         0 -> restart(fun sexton_nodes:kill/1, pick(Restartable), Pause, Nodes);
@@ -41,11 +42,14 @@ churn(Number, End, [Steady | Restartable] = Nodes) ->
         _ -> sexton_cluster:isolate(pick(Nodes)), Pause(), sexton_cluster:heal()
     end,
     Pause(),
+    %% Levels mean nothing unless the writers are still at work.
+    Moved = fun(#{puts := P, deletes := D}) -> P > Puts andalso D > Deletes end,
+    sexton_nodes:until(fun() -> Moved(sexton_load:totals(Model)) end),
     Usage = maps:with([resident, threads, processes], sexton_nodes:call(Steady, sexton_case, usage, [])),
     Sample = Usage#{disk => lists:max([map_get(disk_bytes, db(Node, status)) || Node <- Nodes])},
     ct:log("~w", [Sample]),
     case erlang:monotonic_time(second) < End orelse Number < 6 of
-        true -> [Sample | churn(Number + 1, End, Nodes)];
+        true -> [Sample | churn(Number + 1, End, Model, Nodes)];
         false -> [Sample]
     end.
 
