@@ -14,6 +14,7 @@ all() ->
     [
         a_member_fills_up,
         reopening_backs_off_while_reads_go_on,
+        room_for_some_families_only,
         a_lone_member_under_load,
         three_members_under_load,
         a_failed_read_is_not_an_absent_key,
@@ -51,21 +52,38 @@ reopening_backs_off_while_reads_go_on(Config) ->
     open(A, #{}),
     write(A, k, 1),
     {ok, _} = call(A, sexton, open, [neighbour, #{dir => dir(neighbour), tables => [t]}]),
-    Reopen = {sexton_nif, recover, 1},
-    1 = call(A, erlang, trace_pattern, [Reopen, true, [call_count]]),
     Began = erlang:monotonic_time(millisecond),
     break(A, remount),
     assert_says(sexton:format_error(refusal(A)), ["Input/output error", dir(A)]),
-    until(fun() ->
+    until_reopenings(A, 4, fun() ->
         ?assertEqual({ok, 1}, read(A, k)),
-        ?assertEqual(ok, call(A, sexton, put, [{neighbour, t}, <<>>, <<>>, 1])),
-        call(A, erlang, trace_info, [Reopen, call_count]) >= {call_count, 4}
+        ?assertEqual(ok, call(A, sexton, put, [{neighbour, t}, <<>>, <<>>, 1]))
     end),
     ?assert(erlang:monotonic_time(millisecond) - Began >= 100 + 200 + 400 + 800),
     ok = call(A, sexton, close, [neighbour]),
     mend(A),
     until_status([A], #{state => ready}),
     write(A, k, 2).
+
+until_reopenings(Node, Count, Meanwhile) ->
+    Reopen = {sexton_nif, recover, 1},
+    [1 = call(Node, erlang, trace_pattern, [Reopen, Order, [call_count]]) || Order <- [true, restart]],
+    until(fun() ->
+        Meanwhile(),
+        call(Node, erlang, trace_info, [Reopen, call_count]) >= {call_count, Count}
+    end).
+
+%% Left to itself, RocksDB would flush those past the torn log, and then refuse to open.
+room_for_some_families_only(Config) ->
+    [A | _] = ?config(nodes, Config),
+    open(A, #{}),
+    fill(A, lists:seq(1, 10), 100000),
+    break(A, large),
+    ?assertMatch({error, {storage, _}}, write(A, refused, rand:bytes(100000), #{})),
+    until_reopenings(A, 2, fun() -> ok end),
+    mend(A),
+    until_status([A], #{state => ready}),
+    ?assertEqual(10, converged([A])).
 
 a_lone_member_under_load(Config) ->
     [A | _] = ?config(nodes, Config),
@@ -79,7 +97,7 @@ three_members_under_load(Config) ->
 %% With some room left, it may be a flush or a compaction that fails first.
 rounds(Count, Nodes) ->
     sexton_disk_load:seed(),
-    Kinds = fun() -> [write, sync, remount, {full, 0}, {full, rand:uniform(500000)}] end,
+    Kinds = fun() -> [write, sync, remount, large, {full, 0}, {full, rand:uniform(500000)}] end,
     Faults = lists:append([Kinds() || _ <- lists:seq(1, Count)]),
     Model = lists:foldl(fun(Fault, Before) -> round(Fault, Nodes, Before) end, #{}, Faults),
     reclaimed(Nodes),

@@ -3,6 +3,7 @@
 //
 //   capacity          the bytes that D may hold
 //   write, sync, read each makes that call fail with EIO
+//   large             there is room only for small writes
 //   remount           a sync fails, and then all writes do, as when Linux gives up on a file system
 //   linked            D's own name has been synced
 //   listing           D's names and inodes, as last synced
@@ -21,6 +22,7 @@
 #include <unistd.h>
 
 #define SUFFIX ".disk"
+#define LARGE 20000
 #define EACH(entry, dir) for (struct dirent *entry; dir && (entry = readdir(dir));)
 
 struct watched {
@@ -74,7 +76,7 @@ static ssize_t allowed(int fd, size_t count, off_t offset) {
     struct watched file;
     if (!watch(fd, &file)) return count;
     int is_failing = is_ordered(&file, "write");
-    size_t room = free_bytes(&file);
+    size_t room = count > LARGE && is_ordered(&file, "large") ? 0 : free_bytes(&file);
     close(file.records);
     if (offset >= 0 && offset < file.stat.st_size) room += file.stat.st_size - offset;
     errno = is_failing ? EIO : ENOSPC;

@@ -24,7 +24,7 @@ attach(Name) ->
 record(Name, File) ->
     filename:join(sexton_cluster:dir(Name) ++ ".disk", File).
 
-%% Leaves so many bytes free, or makes `write', `sync' or `read' fail, or orders a `remount'.
+%% Leaves so many bytes free, or gives one of the other orders that sexton_disk.c lists.
 break(Name, {full, Free}) ->
     Capacity = sexton_case:size_of(sexton_cluster:dir(Name)) + Free,
     ok = file:write_file(record(Name, capacity), integer_to_list(Capacity));
@@ -32,7 +32,7 @@ break(Name, Call) ->
     ok = file:write_file(record(Name, Call), <<>>).
 
 mend(Name) ->
-    lists:foreach(fun(Order) -> file:delete(record(Name, Order)) end, [capacity, remount, write, sync, read]).
+    lists:foreach(fun(Order) -> file:delete(record(Name, Order)) end, [capacity, large, remount, write, sync, read]).
 
 %% Kills the nodes, throws away `all' or `some' of what they had not synced, and starts them with no database open.
 cut_power(Nodes, Loss) ->

@@ -89,8 +89,10 @@ impl Rocks {
         // A newer release may have added families. They are opened so that its format can be named.
         let others = families.into_iter().filter(|name| !FAMILIES.contains(&name.as_str()));
         let families = tuning.families(FAMILIES.map(String::from).into_iter().chain(others));
-        let db = DB::open_cf_descriptors(&tuning.database(), dir, families);
-        let db = Arc::new(db.map_err(fault)?);
+        let (mut options, brake) = (tuning.database(), raw::Brake::default());
+        brake.fit(&mut options);
+        let db = Arc::new(DB::open_cf_descriptors(&options, dir, families).map_err(fault)?);
+        brake.connect(&db);
         let journal = Arc::new(Mutex::new(Journal::open(&db, damage::unapplied(&db)?)?));
         let janitor = Janitor::start(db.clone(), journal.clone())?;
         let purger = Purger::start(db.clone(), journal.clone())?;

@@ -5,8 +5,10 @@ use librocksdb_sys as ffi;
 use rocksdb::{AsRawPtr, DB, Options};
 use sexton_core::storage::Space;
 use sexton_core::{Error, Result};
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 
 /// A table file that is in use.
 pub struct Table {
@@ -91,4 +93,57 @@ fn checked(call: impl FnOnce(*mut *mut c_char)) -> std::result::Result<(), Strin
 pub fn stop_manual_compactions(db: &DB) {
     // SAFETY: `db` is open.
     unsafe { ffi::rocksdb_disable_manual_compaction(db.as_raw_ptr()) }
+}
+
+/// Stops a database's background work for good once its log, its manifest or a flush has failed.
+///
+/// On a full disk RocksDB would try to resume by flushing one family after another. If it got only
+/// part of the way past a torn log, it would take the directory for damaged from then on.
+#[derive(Default, Clone)]
+pub struct Brake(Arc<AtomicPtr<ffi::rocksdb_t>>);
+
+impl Brake {
+    pub fn fit(&self, options: &mut Options) {
+        /// RocksDB's `BackgroundErrorReason::kCompaction`.
+        const COMPACTION: u32 = 1;
+        unsafe extern "C" fn on_error(brake: *mut c_void, reason: u32, _: *mut ffi::rocksdb_status_ptr_t) {
+            // SAFETY: `brake` is the box made below, and a database that reports an error is still open.
+            unsafe {
+                let db = (*brake.cast::<Brake>()).0.load(SeqCst);
+                if reason != COMPACTION && !db.is_null() {
+                    ffi::rocksdb_cancel_all_background_work(db, 0);
+                }
+            }
+        }
+        unsafe extern "C" fn free(brake: *mut c_void) {
+            // SAFETY: RocksDB calls this once, with the box made below.
+            drop(unsafe { Box::from_raw(brake.cast::<Brake>()) });
+        }
+        extern "C" fn ignore<Event>(_: *mut c_void, _: *const Event) {}
+        extern "C" fn ignore_job<Job>(_: *mut c_void, _: *mut ffi::rocksdb_t, _: *const Job) {}
+        // SAFETY: the options take the listener, which takes the box.
+        unsafe {
+            let listener = ffi::rocksdb_eventlistener_create(
+                Box::into_raw(Box::new(self.clone())).cast(),
+                Some(free),
+                Some(ignore_job),
+                Some(ignore_job),
+                Some(ignore_job),
+                Some(ignore_job),
+                Some(ignore),
+                Some(ignore),
+                Some(ignore_job),
+                Some(on_error),
+                Some(ignore),
+                Some(ignore),
+            );
+            ffi::rocksdb_options_add_eventlistener(options.as_raw_ptr(), listener);
+        }
+    }
+
+    /// `db` is the one database that was opened with those options.
+    pub fn connect(self, db: &DB) {
+        // SAFETY: only `db` itself calls the listener that uses the pointer.
+        self.0.store(unsafe { db.as_raw_ptr() }, SeqCst);
+    }
 }
