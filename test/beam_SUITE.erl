@@ -163,7 +163,8 @@ reloading_the_modules(Config) ->
         receive {sexton, Ref, #{key := ?K}} -> ok; {sexton, Ref, reset} -> ok end
     end).
 
-%% A database that was open meanwhile must be closed and opened again.
+%% A database that was open meanwhile must be closed and opened again. Its workers are suspended, as in a
+%% release upgrade: OTP 25's code server may never answer a load that races with one that they cause.
 replacing_the_native_module(Config) ->
     Replace = fun() -> code:delete(sexton_nif), code:purge(sexton_nif), code:load_file(sexton_nif) end,
     in_own_vm(fun() ->
@@ -171,10 +172,14 @@ replacing_the_native_module(Config) ->
         ok = sexton:close(db),
         {module, _} = Replace(),
         Old = open(dir(Config)),
+        Workers = [Pid || {_, Pid, _, _} <- supervisor:which_children(sexton_registry:process(db, sup))],
+        lists:foreach(fun sys:suspend/1, Workers),
         {module, _} = Replace(),
+        lists:foreach(fun sys:resume/1, Workers),
         ?assertError(badarg, sexton:read(Old, ?R, ?K)),
-        ok = sexton:close(db),
-        ?assertEqual(1, value(open(dir(Config)), ?K))
+        %% Its supervisor may be restarting it too.
+        until(fun() -> ok = sexton:close(db), element(1, sexton:open(db, options(dir(Config)))) =:= ok end),
+        ?assertEqual(1, value(?T, ?K))
     end).
 
 modules() ->
