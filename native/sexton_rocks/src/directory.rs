@@ -15,7 +15,6 @@ type Numbered = (&'static str, &'static str);
 pub const LOG: Numbered = ("", ".log");
 pub const TABLE: Numbered = ("", ".sst");
 pub const MANIFEST: Numbered = ("MANIFEST-", "");
-const DRAFT: Numbered = ("", ".dbtmp");
 
 pub fn io(dir: &Path) -> impl Fn(std::io::Error) -> Error {
     move |cause| Error::Storage(format!("{}: {cause}", dir.display()))
@@ -99,9 +98,9 @@ pub fn is_numbered(name: &str, kinds: &[Numbered]) -> bool {
 }
 
 /// A crash can leave a draft of `CURRENT` beside a dead manifest of the same number. RocksDB would remove
-/// only one of the two, and a purge waits for the manifest to go.
+/// only one of the two, and a purge waits for the manifest to go. Drafts of options it never removes.
 pub fn remove_drafts(dir: &Path) -> Result<()> {
-    let mut drafts = names(dir)?.into_iter().filter(|name| is_numbered(name, &[DRAFT]));
+    let mut drafts = names(dir)?.into_iter().filter(|name| name.ends_with(".dbtmp"));
     drafts.try_for_each(|name| fs::remove_file(dir.join(name))).map_err(io(dir))
 }
 
