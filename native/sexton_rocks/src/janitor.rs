@@ -1,4 +1,4 @@
-//! Sees to it that deleted and overwritten rows leave the disk. Left alone, an idle RocksDB keeps them for weeks.
+//! Sees to it that dead rows leave the disk. Left alone, an idle RocksDB keeps them for weeks.
 
 use crate::journal::{self, Journal};
 use crate::{family, flush, property, raw};

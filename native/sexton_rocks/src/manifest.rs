@@ -38,6 +38,19 @@ pub fn current(dir: &Path) -> Result<(u64, PathBuf)> {
     }
 }
 
+/// After a crash RocksDB may have lost track of one.
+pub fn remove_replaced(dir: &Path) -> Result<()> {
+    let (current, _) = current(dir)?;
+    directory::sync(dir)?;
+    for name in directory::names(dir)? {
+        if directory::number(&name, MANIFEST).is_some_and(|number| number < current) {
+            // RocksDB may be removing it too.
+            _ = fs::remove_file(dir.join(name));
+        }
+    }
+    Ok(())
+}
+
 impl Witness {
     pub const BYTES: usize = 20;
 

@@ -4,7 +4,7 @@ use crate::directory::{self, LOG, MANIFEST, TABLE};
 use crate::journal::Journal;
 use crate::raw::{self, Table};
 use crate::tuning::MANIFEST_LIMITS;
-use crate::{family, fault, flush, property};
+use crate::{family, fault, flush, manifest, property};
 use crossbeam::channel::{Sender, unbounded};
 use parking_lot::Mutex;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, WriteBatch};
@@ -86,6 +86,8 @@ impl Worker {
         }
         let stale = self.stale_files()?;
         self.replace_logs()?;
+        // The next step is the judge of this one.
+        _ = manifest::remove_replaced(self.db.path());
         self.await_removal(stale)
     }
 

@@ -193,6 +193,18 @@ fn it_waits_for_a_scan() {
 }
 
 #[test]
+fn what_a_crash_left_behind_goes_too() {
+    let (dir, rocks) = open();
+    drop(rocks);
+    let leave = |name| fs::write(dir.path().join(name), MARKER).unwrap();
+    ["000002.dbtmp", "OPTIONS-000003.dbtmp"].into_iter().for_each(leave);
+    let rocks = Rocks::open(dir.path(), TUNING).unwrap();
+    leave("MANIFEST-000002");
+    purge(&rocks, []);
+    assert_held_by(dir.path(), &[]);
+}
+
+#[test]
 fn closing_ends_it() {
     let (_dir, rocks, erase) = with_marked_row();
     let _snapshot = rocks.snapshot();
