@@ -15,8 +15,4 @@ mod replies;
 mod requests;
 mod terms;
 
-/// Rows are many small allocations, often freed on another thread.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 rustler::init!("sexton_nif", load = clock::load);
