@@ -111,6 +111,9 @@ run_a_copy(Config, Naming) ->
     open(B, #{}),
     open(D, Naming(B)),
     [begin write(Node, Key, 1), Count(Node, Amount) end || {Node, Key, Amount} <- [{B, b, 10}, {D, d, 100}]],
+    %% A copy that is heard while its original is not passes for a disk that has moved, and keeps the origin.
+    sexton_cluster:heal([B]),
+    sexton_nodes:until(fun() -> db(B, sync) =:= ok end),
     heal(),
     until_members(Nodes),
     reclaimed(Nodes),
