@@ -32,7 +32,7 @@ cell(#sexton_table{db = Db, native = Native, id = Id} = Table, Realm, Key) ->
     sexton_error:check_cell(Realm, Key),
     case sexton_call:request(Native, {inspect, Id, Realm, Key}, infinity) of
         {ok, Inspected} ->
-            Cell = Inspected#{live => element(1, sexton:read(Table, Realm, Key)) =:= ok},
+            Cell = Inspected#{live => element(1, sexton:read(Table, Realm, Key, #{r => 1})) =:= ok},
             with_status(Db, fun(Status) -> [key(Cell, Status), outlook(Db, Cell, Status), versions(Db, Cell)] end);
         {error, State} when State =:= bootstrapping; State =:= removed ->
             with_status(Db, fun(Status) -> verdict(Db, Status) end);

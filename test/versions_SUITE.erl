@@ -261,6 +261,7 @@ snapshots_have_any_name(Config) ->
     ok = sexton:snapshot(db, name),
     ?assertEqual([{?K, 1}], at(name)),
     ?assertBadarg("fun", sexton:snapshot(db, {fun erlang:self/0})),
+    ?assertMatch({error, {too_large, key, _}}, sexton:read(?T, ?R, <<0:(8 * 16385)>>, #{snapshot => any})),
     ?assertMatch({error, {too_large, _, 1024}}, sexton:snapshot(db, <<0:16384>>)).
 
 %%% Budgets

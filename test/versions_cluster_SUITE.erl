@@ -185,6 +185,7 @@ a_budget_names_the_member_that_is_away(Config) ->
     ?assertMatch(#{fits := false, no_quorum := true, absent := [C]}, Plan),
     [assert_says(Text, ["budget", C]) || Text <- [sexton:format_error(Reason), db(A, explain)]],
     put_until_refused(B),
+    assert_says(table(A, explain, [key(doomed)]), ["is live"]),
     delete(A, doomed),
     eventually({error, not_found}, fun() -> read(B, doomed, #{r => 1}) end),
     restart(C, #{}),
