@@ -123,8 +123,14 @@ impl Cluster {
             self.oracle.cells[cell].iter().any(|new| new.repeats(lost) && applied.holds(new.event.dot))
         };
         let is_dropped = |write: &&Fact| !applied.holds(write.event.dot) && !is_issued_again(write);
+        // As for a register, a reclaimed range delete cannot beat an add that it never met.
+        let is_added_anew = |new: &Fact, old: &Fact| new.repeats(old) && !held.holds(new.event.dot);
         let is_back = |write: &&Fact| {
-            held.holds(write.event.dot) && !before.iter().any(|kept| std::ptr::eq(*kept, *write))
+            held.holds(write.event.dot)
+                && !before.iter().any(|kept| std::ptr::eq(*kept, *write))
+                && !(self.anchorless
+                    && cell.0.kind().has_entries()
+                    && after.iter().any(|new| is_added_anew(new, write)))
         };
         // An offer that the new state beats needs no keeping.
         let is_beaten = |write: &&&Fact| match cell.0.kind() {

@@ -37,7 +37,14 @@ pub fn heal(cluster: &mut Cluster) -> Outcome {
         (0..5).try_for_each(|_| cluster.advance(LOOK_MILLIS / 5))?;
         let statuses: Vec<Status> =
             cluster.up().into_iter().map(|node| cluster.status(node)).collect::<Outcome<_>>()?;
-        let Some(unsettled) = unsettled(cluster, &statuses) else { return check_retirement(cluster) };
+        let Some(unsettled) = unsettled(cluster, &statuses) else {
+            let outcome = check_retirement(cluster);
+            // A member's own leave, asked for during the faults, may have gone through only now.
+            if cluster.up().into_iter().all(|node| cluster.state(node) != State::Removed) {
+                return outcome;
+            }
+            continue;
+        };
         if cluster.now - began >= DEADLINE_MILLIS {
             statuses.iter().for_each(|status| cluster.log(|| format!("{status:?}")));
             return Err(Violation(format!("P4: {unsettled}")));

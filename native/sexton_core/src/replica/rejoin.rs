@@ -284,6 +284,8 @@ impl Replica {
     /// Takes on the events that were skipped, too.
     fn claim(&mut self, cut: &Cut, before: &Frontier) -> Result<()> {
         self.reader.clock.absorb(cut.clock);
+        // A skipped write may have lost to one that was here already.
+        self.records.losses.edit().thinned.join(&cut.writes);
         for end in
             cut.applied.dots().filter(|&end| !self.records.epochs.holds(before, end)).collect::<Vec<_>>()
         {
@@ -293,7 +295,6 @@ impl Replica {
             progress.writes.raise(last_write);
             progress.ever_written |= last_write.number > 0;
             progress.clock = progress.clock.max(cut.clock);
-            self.records.losses.edit().thinned.raise(last_write);
             self.records.condensed.edit().events.raise(end);
             self.strike_strays(Dot { number: before.get(end.epoch) + 1, ..end }, end)?;
         }
