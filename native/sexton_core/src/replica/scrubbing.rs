@@ -43,7 +43,8 @@ impl Replica {
             return Ok(None);
         }
         spans.extend(
-            [Space::Records, Space::History, Space::Condensed].map(|space| (space, Span::prefix(&[], 0))),
+            [Space::Records, Space::History, Space::Expiries, Space::Condensed]
+                .map(|space| (space, Span::prefix(&[], 0))),
         );
         for &space in Space::GENERATIONAL {
             let others =
@@ -55,21 +56,15 @@ impl Replica {
         Ok(Some((clean, Step::Purging(self.cells.storage.purge(spans)))))
     }
 
-    /// A table that lost its name to this one counts as the same.
+    /// A table that lost its name to this one counts as the same. Its settings are no guide, since an
+    /// abandoned bootstrap may have left rows that were written under others.
     fn add_spans(&self, range: &Range, spans: &mut Vec<(Space, Span)>) {
         for table in
             Kind::ALL.map(|kind| range.table.with_kind(kind)).into_iter().filter_map(|id| self.table(id).ok())
         {
             let (from, to) = Range { table: table.id, ..range.clone() }.keys(self.cells.generation);
-            if table.is_versioned() {
-                spans.push((
-                    Space::Versions,
-                    Span { from: versions::prefix(&from), to: versions::prefix(&to), rows: 0 },
-                ));
-            }
-            if table.expiring && spans.iter().all(|(space, _)| *space != Space::Expiries) {
-                spans.push((Space::Expiries, Span::prefix(&[], 0)));
-            }
+            let old = Span { from: versions::prefix(&from), to: versions::prefix(&to), rows: 0 };
+            spans.push((Space::Versions, old));
             spans.extend(
                 [Space::Cells, Space::Tombstones]
                     .map(|space| (space, Span { from: from.clone(), to: to.clone(), rows: 0 })),
