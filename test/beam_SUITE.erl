@@ -3,15 +3,14 @@
 -module(beam_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
-
 -import(sexton_case, [dir/1, dir/2, each_key/3, in_background/1, in_own_vm/1, key/1, value/2]).
 -import(sexton_nodes, [until/1]).
 
 -define(T, {db, t}).
 -define(HALTED, 7).
 
-suite() -> [{timetrap, {minutes, sexton_case:quick_or_long(3, 20)}}].
+-define(MINUTES, sexton_case:quick_or_long(3, 20)).
+-include("sexton_case_suite.hrl").
 
 all() ->
     [
@@ -26,9 +25,6 @@ all() ->
         a_panic_fails_one_database,
         opens_and_closes_leak_nothing
     ].
-
-init_per_testcase(_, Config) -> sexton_case:setup(Config).
-end_per_testcase(_, Config) -> sexton_case:cleanup(Config).
 
 %%% Closing
 

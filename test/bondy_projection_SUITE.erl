@@ -2,7 +2,7 @@
 -module(bondy_projection_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
+-include("sexton_test.hrl").
 
 -import(bondy_frames, [frame/2, frame/3, set/2, cleared/1, counter/2, ew_flag/2, dw_flag/2]).
 -import(sexton_case, [dir/1, dir/2, key/1, elsewhere/1, in_background/1, result/1]).

@@ -6,7 +6,6 @@
 
 -include("sexton_cluster_suite.hrl").
 
--define(MIB, (1 bsl 20)).
 -define(PAUSE, 10).
 
 all() -> [churn_ends_equal_reclaimed_and_level].
@@ -15,7 +14,7 @@ churn_ends_equal_reclaimed_and_level() -> [{timetrap, {minutes, sexton_case:quic
 
 %% The first node is never restarted, or a leak would not show.
 churn_ends_equal_reclaimed_and_level(Config) ->
-    Nodes = proplists:get_value(nodes, Config),
+    Nodes = ?config(nodes, Config),
     rand:seed(exsss, sexton_case:quick_or_long(1, os:system_time())),
     sexton_cluster:found(Nodes, options()),
     Model = sexton_load:new(),

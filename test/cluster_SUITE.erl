@@ -9,12 +9,7 @@
 ]).
 -import(sexton_nodes, [until/1, until/2]).
 
--include_lib("common_test/include/ct.hrl").
--include_lib("stdlib/include/assert.hrl").
-
--define(R, <<"r">>).
--define(HOUR, 3600000).
--define(YEAR, (365 * 24 * ?HOUR)).
+-include("sexton_test.hrl").
 
 suite() -> [{timetrap, {minutes, 3}}].
 

@@ -7,8 +7,7 @@
 ]).
 -import(sexton_nodes, [call/4, until/1]).
 
--include_lib("common_test/include/ct.hrl").
--include_lib("stdlib/include/assert.hrl").
+-include("sexton_test.hrl").
 
 suite() -> [{timetrap, {minutes, 2}}].
 
@@ -27,9 +26,7 @@ init_per_testcase(_Case, Config) ->
     end.
 
 end_per_testcase(_Case, Config) ->
-    Outcome = sexton_cluster:end_case(Config),
-    sexton_cluster:stop(Config),
-    Outcome.
+    sexton_cluster:end_case_and_stop(Config).
 
 a_node_that_leaves_partisan_is_removed(Config) ->
     [A, B, C] = with_a_key(Config),

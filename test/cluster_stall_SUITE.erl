@@ -8,10 +8,7 @@
 ]).
 -import(sexton_nodes, [until/1]).
 
--include_lib("common_test/include/ct.hrl").
--include_lib("stdlib/include/assert.hrl").
-
--define(R, <<"r">>).
+-include("sexton_test.hrl").
 
 suite() -> [{timetrap, {minutes, 2}}].
 

@@ -13,7 +13,7 @@ all() -> [kills_lose_nothing_and_bring_nothing_back].
 kills_lose_nothing_and_bring_nothing_back() -> [{timetrap, {minutes, sexton_case:quick_or_long(5, 90)}}].
 
 kills_lose_nothing_and_bring_nothing_back(Config) ->
-    [First | _] = Nodes = proplists:get_value(nodes, Config),
+    [First | _] = Nodes = ?config(nodes, Config),
     rand:seed(exsss, sexton_case:quick_or_long(1, os:system_time())),
     %% The process that controls a node crashes if a call meets the kill.
     ok = logger:set_module_level([gen_server, proc_lib], none),

@@ -6,8 +6,6 @@
 
 -include("sexton_cluster_suite.hrl").
 
--define(K, <<"k">>).
-
 all() ->
     [
         lww_register, mv_register, max_register, min_register, g_counter, pn_counter, g_set, two_p_set,

@@ -6,9 +6,6 @@
 -import(sexton_case, [while_suspended/1, in_background/1, result/1]).
 -import(sexton_nodes, [until/1]).
 
--define(LWW, lww_register).
--define(MiB, (1 bsl 20)).
-
 -include("sexton_case_suite.hrl").
 
 all() ->
@@ -69,7 +66,7 @@ values_are_any_term(Config) ->
     T = table(Config, ?LWW),
     Values = [
         undefined, nil, <<>>, <<0>>, <<5:3>>, term_to_binary(looks_encoded), {<<"wrapped">>}, [], [a | b], "é", 1.0,
-        -(1 bsl 200), self(), make_ref(), fun lists:sort/1, maps:from_keys(lists:seq(1, 5000), x), rand:bytes(?MiB)
+        -(1 bsl 200), self(), make_ref(), fun lists:sort/1, maps:from_keys(lists:seq(1, 5000), x), rand:bytes(?MIB)
     ],
     each_key(T, length(Values), fun(N) -> {set, lists:nth(N, Values)} end),
     Expected = [{key(N), Value} || {N, Value} <- lists:enumerate(Values)],
@@ -93,15 +90,15 @@ realms_and_tables_are_separate(Config) ->
 size_limits(Config) ->
     T = table(Config, ?LWW),
     [Longest, TooLong] = [binary:copy(<<"k">>, Size) || Size <- [16384, 16385]],
-    Largest = binary:copy(<<"0123456789abcdef">>, ?MiB),
+    Largest = binary:copy(<<"0123456789abcdef">>, ?MIB),
     ok = sexton:put(T, Longest, Longest, Largest, #{timeout => infinity}),
     ?assertMatch({ok, {Largest, _}}, sexton:read(T, Longest, Longest)),
     ?assertEqual({error, {too_large, realm, 16384}}, sexton:put(T, TooLong, ?K, 1)),
     ?assertEqual({error, {too_large, key, 16384}}, sexton:put(T, ?R, TooLong, 1)),
     ?assertEqual({error, {too_large, key, 16384}}, sexton:apply_async(T, ?R, TooLong, clear)),
     ?assertEqual({error, {too_large, key, 16384}}, sexton:read(T, ?R, TooLong)),
-    ?assertEqual({error, {too_large, value, 16 * ?MiB}}, sexton:put(T, ?R, ?K, <<Largest/binary, 0>>)),
-    ?assertEqual({error, {too_large, value, 16 * ?MiB}}, sexton:put(T, ?R, ?K, {Largest})),
+    ?assertEqual({error, {too_large, value, 16 * ?MIB}}, sexton:put(T, ?R, ?K, <<Largest/binary, 0>>)),
+    ?assertEqual({error, {too_large, value, 16 * ?MIB}}, sexton:put(T, ?R, ?K, {Largest})),
     ?assertEqual({ok, []}, sexton:list(T, ?R)),
     %% A page's resume key is longer than the key that it follows.
     ok = sexton:put(T, Longest, <<"l">>, 1),
@@ -111,9 +108,9 @@ size_limits(Config) ->
 
 batch_limit(Config) ->
     T = table(Config, ?LWW),
-    Value = binary:copy(<<"v">>, ?MiB),
+    Value = binary:copy(<<"v">>, ?MIB),
     Writes = [{T, ?R, key(N), {set, Value}} || N <- lists:seq(1, 257)],
-    ?assertEqual({error, {too_large, batch, 256 * ?MiB}}, sexton:apply_many(Writes)),
+    ?assertEqual({error, {too_large, batch, 256 * ?MIB}}, sexton:apply_many(Writes)),
     ?assertEqual({ok, []}, sexton:list(T, ?R)).
 
 malformed_arguments(Config) ->
@@ -259,7 +256,7 @@ numbered(Config, Count) ->
     {T, [{key(N), N} || N <- lists:seq(1, Count)]}.
 
 more_data_than_the_memory_budget(Config) ->
-    T = table(Config, ?LWW, #{memory_budget => ?MiB}),
+    T = table(Config, ?LWW, #{memory_budget => ?MIB}),
     Value = fun(N, Round) -> binary:copy(erlang:md5(<<N:32, Round>>), 64) end,
     [
         begin
@@ -268,7 +265,7 @@ more_data_than_the_memory_budget(Config) ->
         end
      || Round <- [1, 2]
     ],
-    Large = rand:bytes(3 * ?MiB),
+    Large = rand:bytes(3 * ?MIB),
     ok = sexton:put(T, ?R, ?K, Large),
     ?assert(value(T, ?K) =:= Large).
 
@@ -409,10 +406,10 @@ ahead(T, Minutes) ->
 %%% A model
 
 behaves_as_a_map(Config) ->
-    Open = fun() -> table(Config, ?LWW, #{durability => buffered, memory_budget => ?MiB}) end,
+    Open = fun() -> table(Config, ?LWW, #{durability => buffered, memory_budget => ?MIB}) end,
     Open(),
     Restart =
-        case proplists:get_value(storage, Config) of
+        case ?config(storage, Config) of
             disk -> fun() -> ok = sexton:close(db), Open() end;
             memory -> fun sexton_case:kill_applier/0
         end,

@@ -5,8 +5,6 @@
 -import(sexton_case, [dir/1, dir/2, open/1, open/2, table/1, table/2, table/3, value/2, key/1, status/1]).
 -import(sexton_nodes, [until/1]).
 
--define(LWW, lww_register).
-
 -include("sexton_case_suite.hrl").
 
 all() ->

@@ -60,7 +60,7 @@ step(99, _, Model) ->
         {error, {waiting_for, _, _}} -> without([Cell], Model)
     end;
 step(100, Config, Model) ->
-    case proplists:get_value(storage, Config) of
+    case ?config(storage, Config) of
         disk -> ok = sexton:close(db), open(Config);
         memory -> sexton_case:kill_applier(), ok = sexton:await({db, plain})
     end,

@@ -54,7 +54,7 @@ just_after_an_erasure(Config) ->
     found(Nodes, Options),
     [ok = sexton_cluster:write(A, Key, Key, #{w => all}) || Key <- [kept, 'forget-me']],
     ?assertNot(lists:member([], Holders())),
-    {ok, _} = sexton_cluster:on(A, fun(Db) -> sexton:erase(Db, [{{Db, t}, <<"r">>, <<"forget-me">>}]) end),
+    {ok, _} = sexton_cluster:on(A, fun(Db) -> sexton:erase(Db, [{{Db, t}, ?R, <<"forget-me">>}]) end),
     cut_power(Nodes, all),
     ?assertEqual([[], [], []], Holders()),
     [open(Node, Options) || Node <- Nodes],

@@ -8,14 +8,10 @@
 
 -import(sexton_os, [read/1]).
 
--include_lib("stdlib/include/assert.hrl").
-
-suite() -> [{timetrap, {minutes, 3}}].
+-define(MINUTES, 3).
+-include("sexton_case_suite.hrl").
 
 all() -> [examples_run, the_api_page_names_every_call_option_and_status_key].
-
-init_per_testcase(_, Config) -> sexton_case:setup(Config).
-end_per_testcase(_, Config) -> sexton_case:cleanup(Config).
 
 examples_run(Config) ->
     Pages = ["README.md" | filelib:wildcard("docs/*.md", sexton_os:source("."))],

@@ -2,15 +2,13 @@
 -module(input_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
-
 -import(sexton_case, [dir/1, dir/2, in_own_vm/1]).
 
--define(MIB, (1 bsl 20)).
 -define(MODULES, [sexton, sexton_hlc, sexton_metrics, sexton_quorum, sexton_bondy, sexton_bondy_projection]).
 -define(AWKWARD, "~s~n\"'\n\r\e[2J\\").
 
-suite() -> [{timetrap, {minutes, sexton_case:quick_or_long(3, 20)}}].
+-define(MINUTES, sexton_case:quick_or_long(3, 20)).
+-include("sexton_case_suite.hrl").
 
 all() ->
     [
@@ -21,9 +19,6 @@ all() ->
         awkward_paths,
         awkward_names_stay_text
     ].
-
-init_per_testcase(_, Config) -> sexton_case:setup(Config).
-end_per_testcase(_, Config) -> sexton_case:cleanup(Config).
 
 %%% Every export
 

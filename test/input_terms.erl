@@ -4,7 +4,7 @@
 
 -export([kinds/3, well_formed/2, spoiled/3, junk/1]).
 
--include("sexton_case.hrl").
+-include("sexton_test.hrl").
 
 -define(CELL, register, realm, binary).
 -define(RANGE, register, realm, binary, bound).

@@ -2,7 +2,7 @@
 -module(killed_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include_lib("stdlib/include/assert.hrl").
+-include("sexton_test.hrl").
 
 -define(TABLE, {killed, t}).
 
@@ -21,7 +21,7 @@ all() ->
     ].
 
 init_per_testcase(Case, Config) ->
-    Options = #{dir => filename:join(proplists:get_value(priv_dir, Config), Case), tables => [t]},
+    Options = #{dir => filename:join(?config(priv_dir, Config), Case), tables => [t]},
     {ok, Owner} = sexton_case:start_owner(killed, Options),
     sexton_case:setup([{owner, Owner}, {options, Options} | Config]).
 
@@ -62,13 +62,13 @@ a_killed_owner(Config) ->
     ok = sys:suspend(applier()),
     [{Dead, _} | Live] = Writers = writers(2, 1),
     [sexton_nodes:until(fun() -> process_info(Pid, status) =:= {status, waiting} end) || {Pid, _} <- Writers],
-    [exit(Pid, kill) || Pid <- [Dead, applier(), proplists:get_value(owner, Config)]],
+    [exit(Pid, kill) || Pid <- [Dead, applier(), ?config(owner, Config)]],
     ?assertEqual([[ok]], lists:map(fun results/1, Live)),
     sexton_nodes:until(fun() -> sexton:read(?TABLE, <<>>, <<"k">>) =:= {error, closed} end),
-    ?assertMatch({ok, _}, sexton:open(killed, proplists:get_value(options, Config))).
+    ?assertMatch({ok, _}, sexton:open(killed, ?config(options, Config))).
 
 each_worker_killed(Config) ->
-    Owner = proplists:get_value(owner, Config),
+    Owner = ?config(owner, Config),
     Writers = writers(4, 50),
     [exit(Pid, kill) || _ <- lists:seq(1, 5), {_, Pid, _, _} <- supervisor:which_children(Owner), is_pid(Pid)],
     ?assertEqual([ok], lists:usort(lists:append(lists:map(fun results/1, Writers)))),
@@ -93,11 +93,11 @@ callers_killed_in_every_call(Config) ->
     ?assertMatch({ok, _}, sexton:reclaim(killed)),
     ?assertMatch(#{state := ready, tombstones := 0}, sexton:status(killed)),
     ok = sexton:close(killed),
-    ?assertMatch({ok, _}, sexton:open(killed, proplists:get_value(options, Config))).
+    ?assertMatch({ok, _}, sexton:open(killed, ?config(options, Config))).
 
 %% The call either took effect or did not, so repeating it settles the matter.
 a_killed_opener_or_closer(Config) ->
-    Options = proplists:get_value(options, Config),
+    Options = ?config(options, Config),
     [
         begin
             kill_in_passing(fun() -> sexton:close(killed) end),
@@ -112,7 +112,7 @@ a_killed_opener_or_closer(Config) ->
 %% Its workers outlive it for a moment, under the names that its successor needs.
 a_killed_supervisor_is_restarted(Config) ->
     ok = sexton:close(killed),
-    {ok, _} = sexton:open(killed, proplists:get_value(options, Config)),
+    {ok, _} = sexton:open(killed, ?config(options, Config)),
     {ok, Bystander} = sexton:open(other, #{storage => memory}),
     {ok, _} = sexton:open_table(killed, watched),
     {ok, Ref} = sexton:subscribe({killed, watched}),
@@ -137,7 +137,7 @@ a_killed_supervisor_is_restarted(Config) ->
     ?assertMatch(#{state := ready}, sexton:status(Bystander)).
 
 the_killed_application(Config) ->
-    Options = proplists:get_value(options, Config),
+    Options = ?config(options, Config),
     ok = sexton:close(killed),
     {ok, _} = sexton:open(killed, Options),
     ok = sexton:put(?TABLE, <<>>, <<"before">>, 1),

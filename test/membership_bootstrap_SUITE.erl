@@ -60,7 +60,7 @@ a_seeded_node_serves_nothing_until_it_has_a_seat(Config) ->
 a_first_write_sorts_after_the_snapshot(Config) ->
     [A, B, C, _] = ?config(nodes, Config),
     found([A, B]),
-    sexton_cluster:shift_clock(A, 24 * 3600000),
+    sexton_cluster:shift_clock(A, 24 * ?HOUR),
     write(A, k, old),
     Hlc = fun(Db) -> {ok, {_, At}} = sexton:read({Db, t}, ?R, key(k)), At end,
     Old = on(A, Hlc),

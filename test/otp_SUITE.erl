@@ -5,10 +5,8 @@
 
 -import(sexton_os, [source/1, succeed/3, eval_flags/1]).
 
--include_lib("common_test/include/ct.hrl").
--include_lib("stdlib/include/assert.hrl").
+-include("sexton_test.hrl").
 
--define(R, <<"r">>).
 -define(SNAPSHOT, #{report => 'café', by => admin}).
 
 suite() -> [{timetrap, {minutes, 5}}].

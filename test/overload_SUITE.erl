@@ -3,16 +3,17 @@
 -module(overload_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
-
 -import(sexton_cluster, [on/2]).
 -import(sexton_nodes, [call/2, call/4, until/1]).
 
--define(MIB, (1 bsl 20)).
 -define(OPTIONS, #{memory_budget => 16 * ?MIB, tables => #{t => #{}, count => #{crdt => g_counter}}}).
 -define(WRITERS, 10000).
 
-suite() -> [{timetrap, {minutes, 5}}].
+-define(MINUTES, 5).
+-define(NODES, 2).
+%% Memory that one case freed would hide the next one's growth.
+-define(FRESH_NODES, true).
+-include("sexton_cluster_suite.hrl").
 
 all() ->
     [
@@ -23,16 +24,6 @@ all() ->
         a_peer_that_reads_no_frames,
         a_subscriber_that_reads_nothing
     ].
-
-init_per_suite(Config) -> sexton_cluster:start(disterl, 2, Config).
-end_per_suite(Config) -> sexton_cluster:stop(Config).
-init_per_testcase(_, Config) -> sexton_cluster:begin_case(Config).
-
-%% The next case gets fresh nodes, since memory that was freed here would hide its growth.
-end_per_testcase(_, Config) ->
-    Verdict = sexton_cluster:end_case(Config),
-    sexton_cluster:stop(Config),
-    Verdict.
 
 %%% Writers
 
@@ -130,12 +121,12 @@ a_subscriber_that_reads_nothing(Config) ->
 %%% Helpers
 
 alone(Config) ->
-    [Node | _] = proplists:get_value(nodes, Config),
+    [Node | _] = ?config(nodes, Config),
     sexton_cluster:open(Node, ?OPTIONS),
     Node.
 
 pair(Config) ->
-    Nodes = proplists:get_value(nodes, Config),
+    Nodes = ?config(nodes, Config),
     sexton_cluster:found(Nodes, ?OPTIONS),
     Nodes.
 
@@ -145,7 +136,7 @@ applier(Db) ->
 flood(Node, Count, Bytes) ->
     ok = on(Node, fun(Db) ->
         Op = {set, binary:copy(<<7>>, Bytes)},
-        repeat(Count, fun(N) -> ok = sexton:apply_async({Db, t}, <<"r">>, <<(N rem 100)>>, Op) end),
+        repeat(Count, fun(N) -> ok = sexton:apply_async({Db, t}, ?R, <<(N rem 100)>>, Op) end),
         sexton:await({Db, t}, #{timeout => infinity})
     end).
 

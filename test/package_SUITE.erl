@@ -6,8 +6,7 @@
 -import(sexton_case, [assert_mentions/2, files_holding/2, quick_or_long/2]).
 -import(sexton_os, [source/1, run/3, succeed/3, eval_flags/1]).
 
--include_lib("common_test/include/ct.hrl").
--include_lib("stdlib/include/assert.hrl").
+-include("sexton_test.hrl").
 
 suite() -> [{timetrap, {minutes, 30}}].
 

@@ -2,7 +2,7 @@
 -module(quorum_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
+-include("sexton_test.hrl").
 
 -import(sexton_quorum, [plan/1, recovery/2, apply_plan/2]).
 

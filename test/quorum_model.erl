@@ -84,7 +84,7 @@ gather([#{key := Key} = Version | Versions], Id, Keys) ->
 gather([], _, Keys) ->
     Keys.
 
-merge([{Rank, _, Id} | Copies], [{Rank, Version, Ids} | Merged]) -> merge(Copies, [{Rank, Version, [Id | Ids]} | Merged]);
+merge([{Rank, _, Id} | Copies], [{Rank, Version, Ids} | Rest]) -> merge(Copies, [{Rank, Version, [Id | Ids]} | Rest]);
 merge([{Rank, Version, Id} | Copies], Merged) -> merge(Copies, [{Rank, Version, [Id]} | Merged]);
 merge([], Merged) -> Merged.
 

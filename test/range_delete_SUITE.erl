@@ -7,8 +7,6 @@
 
 -include("sexton_case_suite.hrl").
 
--define(LWW, lww_register).
-
 all() ->
     [
         {group, disk},

@@ -2,13 +2,12 @@
 -module(reclaim_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
+-include("sexton_test.hrl").
 
 -import(sexton_case, [open/1, open/2, table/1, table/2, table/3, value/2, key/1, each_key/3, status/1]).
 -import(sexton_case, [assert_mentions/2]).
 -import(sexton_nodes, [until/1]).
 
--define(LWW, lww_register).
 %% A group whose other founder never turns up.
 -define(WAITING, #{member_name => a, members => [a, absentee]}).
 -define(EAGER, #{reclaim_interval => 20, compaction_interval => 20}).

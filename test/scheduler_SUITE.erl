@@ -3,8 +3,6 @@
 -module(scheduler_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
-
 -import(sexton_case, [key/1]).
 -import(sexton_cluster, [on/2]).
 -import(sexton_nodes, [call/4]).
@@ -14,7 +12,8 @@
 -define(ATTEMPTS, 4).
 -define(LARGEST, (16 bsl 20)).
 
-suite() -> [{timetrap, {minutes, sexton_case:quick_or_long(3, 20)}}].
+-define(MINUTES, sexton_case:quick_or_long(3, 20)).
+-include("sexton_cluster_suite.hrl").
 
 all() ->
     [
@@ -32,21 +31,12 @@ all() ->
         the_clock_and_the_planner
     ].
 
-init_per_suite(Config) -> sexton_cluster:start(disterl, 3, Config).
-end_per_suite(Config) -> sexton_cluster:stop(Config).
-end_per_testcase(_, Config) -> sexton_cluster:end_case(Config).
-
-init_per_testcase(_, Config) ->
-    sexton_cluster:begin_case(Config),
-    sexton_cluster:found(proplists:get_value(nodes, Config)),
-    Config.
-
 the_meter_sees_a_slow_call(Config) ->
     Slow = fun(Db) ->
         {sexton_table, Native, Id, _, _, _} = sexton_registry:table({Db, t}),
         sexton_nif:watch(Native, lists:duplicate(1000000, Id))
     end,
-    ?assertMatch({Micros, watch} when Micros > ?LIMIT_MICROS, longest(native, Config, on_first(Slow))).
+    ?assertMatch({Micros, watch} when Micros > ?LIMIT_MICROS, longest(native, found(Config), on_first(Slow))).
 
 durable_puts(Config) ->
     Puts = fun(Db, Callers, Options) ->
@@ -54,10 +44,10 @@ durable_puts(Config) ->
         Running = [sexton_case:in_background(fun() -> each(rows() div 100, Put) end) || _ <- lists:seq(1, Callers)],
         lists:foreach(fun sexton_case:result/1, Running)
     end,
-    check(Config, on_first(fun(Db) -> Puts(Db, 1, #{}), Puts(Db, 64, #{}), Puts(Db, 64, #{w => all}) end)).
+    check(found(Config), on_first(fun(Db) -> Puts(Db, 1, #{}), Puts(Db, 64, #{}), Puts(Db, 64, #{w => all}) end)).
 
 queued_writes_and_sweeps(Config) ->
-    check(Config, on_first(fun(Db) ->
+    check(found(Config), on_first(fun(Db) ->
         {ok, _} = sexton:subscribe({Db, t}),
         fill({Db, t}),
         sexton_case:each_key({Db, t}, rows(), fun(_) -> clear end),
@@ -66,15 +56,13 @@ queued_writes_and_sweeps(Config) ->
     end)).
 
 batches(Config) ->
-    check(Config, on_first(fun(Db) ->
+    check(found(Config), on_first(fun(Db) ->
         Batch = fun(Size) -> [{{Db, t}, ?R, key(N), {set, rand:bytes(100)}} || N <- lists:seq(1, Size)] end,
         [ok = sexton:apply_many(Batch(Size), #{timeout => infinity}) || Size <- [500, 1000, 1200, 1500, rows()]]
     end)).
 
 reads_and_folds(Config) ->
-    [Node | _] = proplists:get_value(nodes, Config),
-    on(Node, fun(Db) -> fill({Db, t}) end),
-    check(Config, on_first(fun(Db) ->
+    check(filled(Config), on_first(fun(Db) ->
         each(2 * rows(), fun(N) -> {_, _} = sexton:read({Db, t}, ?R, key(N)) end),
         {ok, _} = sexton:fold_all({Db, t}, fun(_, Count) -> Count + 1 end, 0),
         {ok, [_ | _]} = sexton:list({Db, t}, ?R)
@@ -83,10 +71,10 @@ reads_and_folds(Config) ->
 %% The sizes lie on both sides of each point at which a call moves to a dirty scheduler.
 values_of_every_size(Config) ->
     Sizes = [10, 1000, 8000, 9000, 100000, 130000, 140000, 250000, 750000, 800000],
-    check(Config, on_first(fun(Db) -> [round_trips(Db, Bytes) || Bytes <- Sizes] end)).
+    check(found(Config), on_first(fun(Db) -> [round_trips(Db, Bytes) || Bytes <- Sizes] end)).
 
 the_largest_values(Config) ->
-    check(Config, on_first(fun(Db) -> {ok, _} = sexton:subscribe({Db, t}), round_trips(Db, ?LARGEST) end)).
+    check(found(Config), on_first(fun(Db) -> {ok, _} = sexton:subscribe({Db, t}), round_trips(Db, ?LARGEST) end)).
 
 round_trips(Db, Bytes) ->
     Random = crypto:strong_rand_bytes(Bytes + 1),
@@ -101,7 +89,7 @@ round_trips(Db, Bytes) ->
     ].
 
 large_sets_and_maps(Config) ->
-    check(Config, on_first(fun(Db) ->
+    check(found(Config), on_first(fun(Db) ->
         [
             begin
                 {ok, T} = sexton:open_table(Db, Crdt, #{crdt => Crdt}),
@@ -115,7 +103,7 @@ large_sets_and_maps(Config) ->
     end)).
 
 many_tables(Config) ->
-    check(Config, on_first(fun(Db) ->
+    check(found(Config), on_first(fun(Db) ->
         each(rows() div 100, fun(N) ->
             {ok, T} = sexton:open_table(Db, list_to_atom(lists:concat([t, N]))),
             {ok, _} = sexton:subscribe(T),
@@ -126,7 +114,7 @@ many_tables(Config) ->
     end)).
 
 versions_and_erasure(Config) ->
-    check(Config, on_first(fun(Db) ->
+    check(found(Config), on_first(fun(Db) ->
         {ok, T} = sexton:open_table(Db, versioned, #{versions => #{r => 2}, ttl => 60000}),
         fill(T),
         ok = sexton:snapshot(Db, before),
@@ -139,9 +127,7 @@ versions_and_erasure(Config) ->
     end)).
 
 bootstrap_and_reopen(Config) ->
-    [A | _] = proplists:get_value(nodes, Config),
-    on(A, fun(Db) -> fill({Db, t}) end),
-    check(Config, fun([_, B, C] = Nodes) ->
+    check(filled(Config), fun([_, B, C] = Nodes) ->
         sexton_cluster:close(B),
         sexton_cluster:wipe(C),
         [sexton_cluster:open(Node, #{members => Nodes}) || Node <- [B, C]],
@@ -149,7 +135,7 @@ bootstrap_and_reopen(Config) ->
     end).
 
 the_clock_and_the_planner(Config) ->
-    check(Config, on_first(fun(Db) ->
+    check(found(Config), on_first(fun(Db) ->
         Clock = sexton_hlc:new(),
         each(rows(), fun(_) -> sexton_hlc:now(Clock), sexton:tick({Db, t}) end),
         Numbers = lists:seq(1, rows()),
@@ -170,24 +156,31 @@ each(Count, Fun) ->
 fill(Table) ->
     sexton_case:each_key(Table, rows(), fun(_) -> {set, crypto:strong_rand_bytes(100)} end).
 
+found(Config) ->
+    sexton_cluster:found_three(Config, #{}).
+
+filled(Config) ->
+    [First | _] = Nodes = found(Config),
+    on(First, fun(Db) -> fill({Db, t}) end),
+    Nodes.
+
 on_first(Work) ->
     fun([Node | _]) -> ok = on(Node, fun(Db) -> Work(Db), sexton:sync(Db) end) end.
 
 %% The system monitor's figure is only reported, since it counts the time that other programs take.
-check(Config, Work) ->
-    {Attempts, Native} = attempt(1, Config, Work),
-    Monitor = [longest(monitor, Config, Work) || sexton_case:quick_or_long(false, true)],
+check(Nodes, Work) ->
+    {Attempts, Native} = attempt(1, Nodes, Work),
+    Monitor = [longest(monitor, Nodes, Work) || sexton_case:quick_or_long(false, true)],
     {comment, io_lib:format("native: ~w in attempt ~b; system_monitor: ~w", [Native, Attempts, Monitor])}.
 
-attempt(Number, Config, Work) ->
-    case longest(native, Config, Work) of
+attempt(Number, Nodes, Work) ->
+    case longest(native, Nodes, Work) of
         {Micros, Function} = Longest when Micros < ?LIMIT_MICROS, Function =/= none -> {Number, Longest};
         Longest when Number =:= ?ATTEMPTS -> ct:fail({held_a_scheduler, Longest});
-        Longest -> ct:log("~w", [Longest]), attempt(Number + 1, Config, Work)
+        Longest -> ct:log("~w", [Longest]), attempt(Number + 1, Nodes, Work)
     end.
 
-longest(Kind, Config, Work) ->
-    Nodes = proplists:get_value(nodes, Config),
+longest(Kind, Nodes, Work) ->
     Meters = [{Node, call(Node, scheduler_meter, start, [Kind])} || Node <- Nodes],
     Work(Nodes),
     lists:max([call(Node, scheduler_meter, stop, [Meter]) || {Node, Meter} <- Meters]).

@@ -8,7 +8,7 @@
 -export([start_owner/2, in_own_vm/1, usage/0, reset_peak_memory/0, peak_memory/0]).
 -export([secret/0, around_a_sweep/1, assert_disk_shrinks/2]).
 
--include("sexton_case.hrl").
+-include("sexton_test.hrl").
 
 on_both_storages(Cases) ->
     [{disk, [], Cases}, {memory, [], Cases}].
@@ -17,7 +17,7 @@ set_storage(Storage, Config) ->
     [{storage, Storage} | Config].
 
 setup(Config) ->
-    Scratch = filename:join(proplists:get_value(priv_dir, Config), integer_to_list(erlang:unique_integer([positive]))),
+    Scratch = filename:join(?config(priv_dir, Config), integer_to_list(erlang:unique_integer([positive]))),
     ok = filelib:ensure_path(Scratch),
     %% Cases that kill a process or stop the application would fill the console with OTP's reports.
     ok = logger:add_primary_filter(?MODULE, {fun logger_filters:domain/2, {stop, sub, [otp]}}),
@@ -27,7 +27,7 @@ cleanup(Config) ->
     ok = logger:remove_primary_filter(?MODULE),
     lists:foreach(fun sexton:close/1, [db, other]),
     ok = sexton_nif:shift_clock(0),
-    ok = file:del_dir_r(proplists:get_value(scratch, Config)).
+    ok = file:del_dir_r(?config(scratch, Config)).
 
 %% `make soak' runs the suites that call this, in their long form.
 quick_or_long(Quick, Long) ->
@@ -40,7 +40,7 @@ dir(Config) ->
     dir(Config, "db").
 
 dir(Config, Name) ->
-    filename:join(proplists:get_value(scratch, Config), Name).
+    filename:join(?config(scratch, Config), Name).
 
 open(Config) ->
     open(Config, #{}).

@@ -1,8 +1,12 @@
-%% The callbacks of a single-node suite, whose groups are storages.
+%% The callbacks of a single-node suite, whose groups are storages. Each case may take `?MINUTES'.
 %% It defines functions, so it comes after the suite's `-import's.
--include("sexton_case.hrl").
+-include("sexton_test.hrl").
 
-suite() -> [{timetrap, {minutes, 2}}].
+-ifndef(MINUTES).
+-define(MINUTES, 2).
+-endif.
+
+suite() -> [{timetrap, {minutes, ?MINUTES}}].
 
 init_per_group(Storage, Config) -> sexton_case:set_storage(Storage, Config).
 end_per_group(_, _) -> ok.

@@ -2,7 +2,7 @@
 %% table `t', and the functions here act on that database.
 -module(sexton_cluster).
 
--export([start/3, stop/1, begin_case/1, end_case/1, boot/1]).
+-export([start/3, stop/1, begin_case/1, end_case/1, end_case_and_stop/1, boot/1]).
 -export([isolate/1, heal/0, heal/1, connect/1, shift_clock/2, cut_off/1]).
 -export([found/1, found/2, open/2, options/2, close/1, wipe/1, dir/1, copy_dir/2]).
 -export([on/2, db/2, db/3, write/3, write/4, delete/2, read/2, rows/1, fill/3, key/1, origin/1]).
@@ -14,9 +14,8 @@
 
 -import(sexton_nodes, [call/2, call/4, until/1]).
 
--include_lib("stdlib/include/assert.hrl").
+-include("sexton_test.hrl").
 
--define(REALM, <<"r">>).
 -define(LOOPBACK, {127, 0, 0, 1}).
 
 %%% Nodes
@@ -29,7 +28,7 @@ start(Transport, Count, Config) ->
         false ->
             Nodes = sexton_nodes:names(Count),
             Ports = maps:from_list([{Node, free_port()} || Transport =:= partisan, Node <- Nodes]),
-            Root = proplists:get_value(priv_dir, Config),
+            Root = ?config(priv_dir, Config),
             persistent_term:put(?MODULE, #{transport => Transport, nodes => Nodes, ports => Ports, root => Root}),
             lists:foreach(fun boot/1, Nodes),
             [{nodes, Nodes} | Config]
@@ -47,7 +46,7 @@ begin_case(Config) ->
     Config.
 
 end_case(Config) ->
-    case proplists:get_value(tc_status, Config) of
+    case ?config(tc_status, Config) of
         ok ->
             %% common_test would pass a case whose node crashed on closing.
             try
@@ -60,6 +59,11 @@ end_case(Config) ->
             %% Whatever the case left running must not fail the next one.
             stop(Config)
     end.
+
+end_case_and_stop(Config) ->
+    Verdict = end_case(Config),
+    stop(Config),
+    Verdict.
 
 %% Starts a node, or starts it again. Its database is not opened.
 boot(Node) ->
@@ -168,7 +172,7 @@ found(Nodes, Options) ->
     ok.
 
 found_three(Config, Options) ->
-    Nodes = lists:sublist(proplists:get_value(nodes, Config), 3),
+    Nodes = lists:sublist(?config(nodes, Config), 3),
     found(Nodes, Options),
     Nodes.
 
@@ -246,7 +250,7 @@ table(Node, Function, Args) ->
 
 %% Calls `sexton:Function(Table, Realm, Args...)' on a node.
 table(Node, Table, Function, Args) ->
-    call(Node, sexton, Function, [{current(db), Table}, ?REALM | Args]).
+    call(Node, sexton, Function, [{current(db), Table}, ?R | Args]).
 
 write(Node, Key, Value) ->
     ok = write(Node, Key, Value, #{}).
@@ -277,7 +281,7 @@ rows(Node) ->
 fill(Node, Keys, What) ->
     Op = fun() when What =:= clear -> clear; () -> {set, crypto:strong_rand_bytes(What)} end,
     ok = on(Node, fun(Db) ->
-        [ok = sexton:apply_async({Db, t}, ?REALM, key(Key), Op(), #{timeout => 60000}) || Key <- Keys],
+        [ok = sexton:apply_async({Db, t}, ?R, key(Key), Op(), #{timeout => 60000}) || Key <- Keys],
         sexton:await({Db, t}, #{timeout => 60000})
     end).
 

@@ -4,7 +4,7 @@
 
 -export([seed/0, pick/1, start/3, await_answers/2, stop/1, check/2]).
 
--include_lib("stdlib/include/assert.hrl").
+-include("sexton_test.hrl").
 
 -define(WRITERS, 3).
 -define(KEYS, 40).
@@ -45,7 +45,7 @@ write(Node, Kinds, Answers, Model) ->
     %% Commits of these sizes take different ways to the disk.
     Value = pick([absent | [{erlang:unique_integer(), Size} || Size <- [10, 10, 10, 3000, 3000, 50000]]]),
     Doubtful = Model#{Key := [Value | map_get(Key, Model)]},
-    Apply = fun(Db) -> sexton:apply({Db, t}, <<"r">>, Key, operation(Value), Options) end,
+    Apply = fun(Db) -> sexton:apply({Db, t}, ?R, Key, operation(Value), Options) end,
     Next =
         try sexton_cluster:on(Node, Apply) of
             ok when Promise =:= durable -> counters:add(Answers, 1, 1), Model#{Key := [Value]};
@@ -71,7 +71,7 @@ filler(Id, Size) ->
 %% Fails unless the node holds what the model allows. Gives the model of just that.
 check(Node, Model) ->
     Held = sexton_cluster:on(Node, fun(Db) ->
-        {ok, Rows} = sexton:list({Db, t}, <<"r">>),
+        {ok, Rows} = sexton:list({Db, t}, ?R),
         maps:from_list([{Key, describe(Value)} || {Key, Value, _} <- Rows])
     end),
     ?assertEqual([], maps:keys(Held) -- maps:keys(Model)),

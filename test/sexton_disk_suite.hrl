@@ -1,7 +1,6 @@
 %% The callbacks of a suite whose three nodes have the disks of `sexton_disk'.
 %% It defines functions, so it comes after the suite's `-import's.
--include_lib("common_test/include/ct.hrl").
--include_lib("stdlib/include/assert.hrl").
+-include("sexton_test.hrl").
 
 %% So little that RocksDB flushes and compacts all the time.
 -define(SMALL, #{memory_budget => 8 bsl 20}).

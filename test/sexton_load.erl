@@ -4,7 +4,7 @@
 
 -export([options/0, new/0, start/3, stop/1, check/2, totals/1]).
 
--include("sexton_case.hrl").
+-include("sexton_test.hrl").
 
 -import(sexton_cluster, [on/2]).
 

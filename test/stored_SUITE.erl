@@ -11,7 +11,6 @@
 -define(NODES, 2).
 -include("sexton_cluster_suite.hrl").
 
--define(K, <<"key">>).
 -define(A_THOUSAND_YEARS, (1000 * ?YEAR)).
 -define(OVERWRITES, 500).
 
@@ -20,12 +19,12 @@ all() -> [the_committed_directories_are_read_whole, a_fresh_directory_is_read_wh
 the_committed_directories_are_read_whole(Config) ->
     Stored = filelib:wildcard(sexton_os:source("test/stored/format-*")),
     ?assertNotEqual([], Stored),
-    [read_whole(Dir, proplists:get_value(nodes, Config)) || Dir <- Stored].
+    [read_whole(Dir, ?config(nodes, Config)) || Dir <- Stored].
 
 a_fresh_directory_is_read_whole(Config) ->
     Dir = os:getenv("STORE", sexton_cluster:dir(fresh)),
-    write(Dir, proplists:get_value(nodes, Config)),
-    read_whole(Dir, proplists:get_value(nodes, Config)).
+    write(Dir, ?config(nodes, Config)),
+    read_whole(Dir, ?config(nodes, Config)).
 
 %% For each type: the writes that both members have, those that only `a' has, and the value.
 crdts() ->

@@ -5,7 +5,6 @@
 -import(sexton_case, [table/1, table/2, table/3, key/1, each_key/3]).
 -import(sexton_nodes, [until/1]).
 
--define(LWW, lww_register).
 -define(FLOOD, 60000).
 
 -include("sexton_case_suite.hrl").

@@ -2,7 +2,7 @@
 -module(tls_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--include("sexton_case.hrl").
+-include("sexton_test.hrl").
 -include_lib("public_key/include/public_key.hrl").
 
 -import(sexton_nodes, [call/4]).
@@ -15,12 +15,12 @@ init_per_testcase(_, Config) ->
     sexton_case:setup([{nodes, sexton_nodes:names(3)} | Config]).
 
 end_per_testcase(_, Config) ->
-    lists:foreach(fun sexton_nodes:kill/1, proplists:get_value(nodes, Config)),
+    lists:foreach(fun sexton_nodes:kill/1, ?config(nodes, Config)),
     sexton_case:cleanup(Config).
 
 %% All three have the same cookie, and the outsider trusts the group's authority.
 only_nodes_with_the_groups_certificates_get_in(Config) ->
-    [A, B, Outsider] = Nodes = proplists:get_value(nodes, Config),
+    [A, B, Outsider] = Nodes = ?config(nodes, Config),
     [Ours, Theirs] = [certificates(), certificates()],
     [start(Node, Own, Ours, Config) || {Node, Own} <- lists:zip(Nodes, [Ours, Ours, Theirs])],
     ok = call(A, sexton, put, [{db, t}, ?R, ?K, 1]),
