@@ -224,14 +224,14 @@ opens_and_closes_leak_nothing(Config) ->
     Cycles = fun(Numbers) -> [sexton_case:elsewhere(fun() -> Cycle(N) end) || N <- Numbers], Cycle(1) end,
     {Before, After} = in_own_vm(fun() ->
         Cycles(lists:seq(1, 30)),
-        Warm = sexton_case:usage(),
+        Warm = sexton_usage:held(),
         Cycles(rounds(150, 1000)),
         Limits = maps:map(fun(resident, Bytes) -> Bytes + (24 bsl 20); (_, Count) -> Count end, Warm),
         until(fun() ->
-            Excess = maps:filter(fun(What, Used) -> Used > map_get(What, Limits) end, sexton_case:usage()),
+            Excess = maps:filter(fun(What, Used) -> Used > map_get(What, Limits) end, sexton_usage:held()),
             Excess =:= #{} orelse {Warm, Excess}
         end),
-        {Warm, sexton_case:usage()}
+        {Warm, sexton_usage:held()}
     end),
     ct:pal("Before: ~p~nAfter: ~p", [Before, After]).
 

@@ -3,6 +3,7 @@
 -compile([export_all, nowarn_export_all]).
 
 -import(sexton_cluster, [db/2]).
+-import(sexton_random, [pick/1]).
 
 -include("sexton_cluster_suite.hrl").
 
@@ -44,7 +45,7 @@ churn(Number, End, Model, [Steady | Restartable] = Nodes) ->
     %% Levels mean nothing unless the writers are still at work.
     Moved = fun(#{puts := P, deletes := D}) -> P > Puts andalso D > Deletes end,
     sexton_nodes:until(fun() -> Moved(sexton_load:totals(Model)) end),
-    Usage = maps:with([resident, threads, processes], sexton_nodes:call(Steady, sexton_case, usage, [])),
+    Usage = maps:with([resident, threads, processes], sexton_nodes:call(Steady, sexton_usage, held, [])),
     Sample = Usage#{disk => lists:max([map_get(disk_bytes, db(Node, status)) || Node <- Nodes])},
     ct:log("~w", [Sample]),
     case erlang:monotonic_time(second) < End orelse Number < 6 of
@@ -64,6 +65,3 @@ options() ->
 thirds(Figures) ->
     Size = length(Figures) div 3,
     [lists:nth(Size div 2 + 1, lists:sort(lists:sublist(Figures, Third * Size + 1, Size))) || Third <- [0, 1, 2]].
-
-pick(Choices) ->
-    lists:nth(rand:uniform(length(Choices)), Choices).

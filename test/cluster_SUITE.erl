@@ -244,24 +244,14 @@ constant_churn_levels_off(Config) ->
 sample_until(Node, Total, Progress) ->
     Before = Progress(),
     until(fun() -> Progress() >= Before + Total div 50 end),
-    Sample = (db(Node, status))#{keys => Before, memory => sexton_nodes:call(Node, fun memory/0)},
+    Sample = (db(Node, status))#{keys => Before, memory => sexton_nodes:call(Node, fun sexton_usage:memory/0)},
     [Sample | if Before < Total -> sample_until(Node, Total, Progress); true -> [] end].
-
-%% The resident size takes in the native side, but only Linux tells it this way.
-memory() ->
-    case file:read_file("/proc/self/status") of
-        {ok, Text} ->
-            {match, [KiB]} = re:run(Text, "VmRSS:\\s*(\\d+)", [{capture, all_but_first, binary}]),
-            1024 * binary_to_integer(KiB);
-        {error, _} ->
-            erlang:memory(total)
-    end.
 
 the_disk_shrinks_unasked(Config) ->
     [A, B, _] = Nodes = ?config(nodes, Config),
     found(Nodes),
     {Keys, Bytes} = {lists:seq(1, 20000), 200000000},
-    Sizes = fun() -> [sexton_case:size_of(dir(Node)) || Node <- Nodes] end,
+    Sizes = fun() -> [sexton_files:size_of(dir(Node)) || Node <- Nodes] end,
     fill(A, Keys, Bytes div length(Keys)),
     reclaimed(Nodes),
     ?assert(lists:min(Sizes()) >= Bytes),
@@ -287,7 +277,7 @@ an_idle_cluster_writes_nothing(Config) ->
     ?assertNotEqual(Idle, Contents()).
 
 files(Node) ->
-    sexton_case:files(dir(Node)).
+    sexton_files:files(dir(Node)).
 
 %%% Crashes
 

@@ -3,6 +3,7 @@
 -compile([export_all, nowarn_export_all]).
 
 -import(sexton_cluster, [db/2, db/3, on/2]).
+-import(sexton_random, [shuffled/1]).
 
 -include("sexton_cluster_suite.hrl").
 
@@ -82,7 +83,7 @@ conclude(erasure, Answer, [Node | _] = Nodes, Realm) ->
     Began = Answer =/= killed orelse lists:any(fun(#{id := Id}) -> Id =:= erlang:md5(Realm) end, db(Node, erasures)),
     ?assertEqual([if Began -> 0; true -> 500 end || _ <- Nodes], [count(Each, Realm) || Each <- Nodes]),
     ?assertMatch({ok, _}, erase(Node, Realm)),
-    ?assertEqual([], lists:append([sexton_case:files_holding(Realm, sexton_cluster:dir(Each)) || Each <- Nodes]));
+    ?assertEqual([], lists:append([sexton_files:files_holding(Realm, sexton_cluster:dir(Each)) || Each <- Nodes]));
 conclude(_Kind, _Answer, Nodes, Realm) ->
     ?assertEqual([0 || _ <- Nodes], [count(Node, Realm) || Node <- Nodes]).
 
@@ -114,6 +115,3 @@ ballast_and_strays(Db) ->
 
 in_parallel(Fun, Items) ->
     lists:foreach(fun sexton_case:result/1, [sexton_case:in_background(fun() -> Fun(Item) end) || Item <- Items]).
-
-shuffled(List) ->
-    [Item || {_, Item} <- lists:sort([{rand:uniform(), Item} || Item <- List])].

@@ -2,9 +2,12 @@
 -module(data_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--import(sexton_case, [table/1, table/2, table/3, value/2, pairs/1, key/1, each_key/3, status/1]).
--import(sexton_case, [while_suspended/1, in_background/1, result/1]).
+-import(sexton_case, [
+    table/1, table/2, table/3, value/2, pairs/1, key/1, each_key/3, status/1, while_suspended/1, in_background/1,
+    result/1
+]).
 -import(sexton_nodes, [until/1]).
+-import(sexton_random, [pick/1]).
 
 -include("sexton_case_suite.hrl").
 
@@ -453,4 +456,3 @@ check(T, Model) ->
 any_realm() -> pick([<<>>, <<"a">>, <<"aa">>]).
 any_key() -> <<<<(pick([0, $a, 255]))>> || _ <- lists:seq(2, rand:uniform(4))>>.
 any_op() -> pick([clear, {set, rand:uniform(1000)}, {set, rand:bytes(rand:uniform(2000))}]).
-pick(Choices) -> lists:nth(rand:uniform(length(Choices)), Choices).

@@ -179,7 +179,7 @@ a_remote_range_delete_reaches_subscribers(Config) ->
 an_abandoned_fold_keeps_no_deleted_realm_on_disk(Config) ->
     [A, B, _] = Nodes = found_three(Config, #{}),
     {Rows, Bytes} = {10000, 100000000},
-    Sizes = fun() -> [sexton_case:size_of(dir(Node)) || Node <- Nodes] end,
+    Sizes = fun() -> [sexton_files:size_of(dir(Node)) || Node <- Nodes] end,
     fill(A, lists:seq(1, Rows), Bytes div Rows),
     reclaimed(Nodes),
     ?assert(lists:min(Sizes()) >= Bytes),

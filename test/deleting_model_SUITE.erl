@@ -3,6 +3,7 @@
 -compile([export_all, nowarn_export_all]).
 
 -import(sexton_case, [pairs/1, status/1]).
+-import(sexton_random, [pick/1]).
 
 -include("sexton_case_suite.hrl").
 
@@ -113,6 +114,3 @@ with(Cell, Content, #model{cells = Cells} = Model) ->
 
 without(Gone, #model{cells = Cells} = Model) ->
     Model#model{cells = maps:without(Gone, Cells)}.
-
-pick(Choices) ->
-    lists:nth(rand:uniform(length(Choices)), Choices).

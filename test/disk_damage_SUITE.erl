@@ -25,7 +25,7 @@ the_journal(Config) -> each_damage("JOURNAL", killed, Config).
 each_damage(Pattern, Stop, Config) ->
     [_, _, C] = Nodes = filled(Config),
     stop(Stop, C),
-    sexton_cluster:copy_dir(dir(C), dir(whole)),
+    sexton_files:copy_dir(dir(C), dir(whole)),
     File = largest(Pattern, C),
     {ok, Bytes} = file:read_file(File),
     %% After its first record, the journal has only what the log has too.
@@ -41,7 +41,7 @@ each_damage(Pattern, Stop, Config) ->
     lists:foreach(
         fun({Damage, Named}) ->
             ok = file:del_dir_r(dir(C)),
-            sexton_cluster:copy_dir(dir(whole), dir(C)),
+            sexton_files:copy_dir(dir(whole), dir(C)),
             ok = Damage(),
             assert_says(sexton:format_error(complaint(C)), [Named, "Destroy the directory", "peers"])
         end,

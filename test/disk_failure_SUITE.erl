@@ -2,11 +2,13 @@
 -module(disk_failure_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--import(sexton_cluster, [open/2, close/1, found/2, db/2, db/3, write/3, write/4, delete/2, read/2, fill/3]).
--import(sexton_cluster, [until_status/2, converged/1, reclaimed/1, assert_says/2, dir/1]).
+-import(sexton_cluster, [
+    open/2, close/1, found/2, db/2, db/3, write/3, write/4, delete/2, read/2, fill/3, until_status/2, converged/1,
+    reclaimed/1, assert_says/2, dir/1
+]).
 -import(sexton_disk, [break/2, mend/1]).
--import(sexton_disk_load, [pick/1]).
 -import(sexton_nodes, [call/4, until/1]).
+-import(sexton_random, [pick/1]).
 
 -include("sexton_disk_suite.hrl").
 
@@ -96,7 +98,7 @@ three_members_under_load(Config) ->
 
 %% With some room left, it may be a flush or a compaction that fails first.
 rounds(Count, Nodes) ->
-    sexton_disk_load:seed(),
+    sexton_random:seed(),
     Kinds = fun() -> [write, sync, remount, large, {full, 0}, {full, rand:uniform(500000)}] end,
     Faults = lists:append([Kinds() || _ <- lists:seq(1, Count)]),
     Model = lists:foldl(fun(Fault, Before) -> round(Fault, Nodes, Before) end, #{}, Faults),

@@ -4,7 +4,7 @@
 
 -import(sexton_cluster, [open/2, found/2, db/2, write/3, read/2, origin/1, converged/1, reclaimed/1]).
 -import(sexton_disk, [cut_power/2]).
--import(sexton_disk_load, [pick/1]).
+-import(sexton_random, [pick/1]).
 
 -include("sexton_disk_suite.hrl").
 
@@ -50,7 +50,7 @@ just_after_opening_and_closing(Config) ->
 just_after_an_erasure(Config) ->
     [A | _] = Nodes = ?config(nodes, Config),
     Options = #{compression => none},
-    Holders = fun() -> [sexton_case:files_holding(<<"forget-me">>, sexton_cluster:dir(Node)) || Node <- Nodes] end,
+    Holders = fun() -> [sexton_files:files_holding(<<"forget-me">>, sexton_cluster:dir(Node)) || Node <- Nodes] end,
     found(Nodes, Options),
     [ok = sexton_cluster:write(A, Key, Key, #{w => all}) || Key <- [kept, 'forget-me']],
     ?assertNot(lists:member([], Holders())),
@@ -78,7 +78,7 @@ three_buffered(Config) ->
 %% A member that had sent or confirmed anything that it then lost would be taken for a restored disk,
 %% and get a new origin. One that used an event's id again would come to differ from its peers.
 rounds(Count, Nodes, Options, Kinds) ->
-    sexton_disk_load:seed(),
+    sexton_random:seed(),
     Origins = lists:map(fun sexton_cluster:origin/1, Nodes),
     Round = fun(_, Before) ->
         Load = sexton_disk_load:start(Nodes, Kinds, Before),

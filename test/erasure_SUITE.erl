@@ -2,8 +2,8 @@
 -module(erasure_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--import(sexton_case, [value/2, pairs/1, key/1, each_key/3, status/1, dir/1, dir/2, secret/0, files_holding/2]).
--import(sexton_case, [assert_mentions/2]).
+-import(sexton_case, [value/2, pairs/1, key/1, each_key/3, status/1, dir/1, dir/2, assert_mentions/2]).
+-import(sexton_files, [secret/0, files_holding/2]).
 -import(sexton_nodes, [until/1]).
 
 -include("sexton_case_suite.hrl").

@@ -6,7 +6,7 @@
     open/2, close/1, restart/2, dir/1, isolate/1, heal/0, on/2, db/2, db/3, table/3, table/4, delete/2, fill/3, key/1,
     until_each/3, until_status/2, converged/1, reclaimed/1, assert_says/2
 ]).
--import(sexton_case, [secret/0]).
+-import(sexton_files, [secret/0]).
 
 -define(NODES, 4).
 -include("sexton_cluster_suite.hrl").
@@ -225,7 +225,7 @@ plant(Nodes) ->
     Secret.
 
 holders(Nodes, Secret) ->
-    [Node || Node <- Nodes, sexton_case:files_holding(Secret, dir(Node)) =/= []].
+    [Node || Node <- Nodes, sexton_files:files_holding(Secret, dir(Node)) =/= []].
 
 %% The id is stored for good, so it cannot be the secret itself.
 id(Secret) ->
@@ -251,6 +251,6 @@ assert_finishes(Node, Nodes, Secret) ->
     assert_receipt(hd(Find()), Nodes, Secret).
 
 assert_receipt(#{members := Members, unverified := Unverified} = Receipt, Nodes, Secret) ->
-    ?assertEqual([], [File || Node <- Nodes, File <- sexton_case:files_holding(Secret, dir(Node))]),
+    ?assertEqual([], [File || Node <- Nodes, File <- sexton_files:files_holding(Secret, dir(Node))]),
     ?assertEqual({Nodes, []}, {lists:sort(maps:keys(Members)), Unverified}),
     Receipt.

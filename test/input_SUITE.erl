@@ -126,9 +126,9 @@ oversized_input_is_refused_in_little_memory(Config) ->
         Doubled = fun(Leaf) -> lists:foldl(fun(_, Half) -> {Half, Half} end, Leaf, lists:seq(1, 40)) end,
         Values = [Many(Block), Doubled([]), Doubled(list_to_atom(lists:duplicate(255, $a))), Doubled(1 bsl 80000)],
         Refused = fun(What, Allowance, Call) ->
-            Resident = sexton_case:reset_peak_memory(),
+            Resident = sexton_usage:reset_peak_memory(),
             ?assertMatch({error, {too_large, What, _}}, Call()),
-            ?assertMatch(Growth when Growth < Allowance, (sexton_case:peak_memory() - Resident) div ?MIB)
+            ?assertMatch(Growth when Growth < Allowance, (sexton_usage:peak_memory() - Resident) div ?MIB)
         end,
         [
             Refused(value, 64, fun() -> sexton:apply({db, Table}, ?R, ?K, Op) end)
@@ -173,21 +173,21 @@ awkward_names_stay_text(Config) ->
     Options = #{dir => dir(Config), member_name => Own, members => [Own, Absent], tables => [Table]},
     {Texts, Stalls, Metrics} = in_own_vm(fun() ->
         ok = logger:set_primary_config(level, notice),
-        ok = sexton_cluster:observe(),
+        ok = sexton_observer:start(),
         {ok, _} = sexton:open(Db, Options#{reclaim_interval => 10, sync_interval => 10, compaction_interval => 10}),
         ok = sexton:put({Db, Table}, Key, Key, Key),
         ok = sexton:delete({Db, Table}, Key, Key),
-        Noted = fun(Kind) -> lists:append(ets:match(sexton_cluster, {'_', Kind, '$1'})) end,
-        sexton_nodes:until(fun() -> Noted(log) =/= [] end),
+        sexton_nodes:until(fun() -> sexton_observer:logged() =/= [] end),
         Errors = [
             sexton:reclaim(Db),
             sexton:read({Db, Absent}, Key, Key),
             sexton:erase(Db, [{{Db, Table}, Key}], #{id => Absent, timeout => 0})
         ],
         ok = sexton:snapshot(Db, <<?AWKWARD>>),
-        Lines = lists:map(fun sexton:format_error/1, Errors) ++ [Text || {_, Text} <- Noted(log)],
+        Lines = lists:map(fun sexton:format_error/1, Errors) ++ [Text || {_, Text} <- sexton_observer:logged()],
         ?assertEqual([], [Line || Line <- Lines, lists:member($\n, Line)]),
-        {[sexton:explain(Db), sexton:explain({Db, Table}, Key, Key) | Lines], Noted(stall), sexton:metrics()}
+        Explanations = [sexton:explain(Db), sexton:explain({Db, Table}, Key, Key)],
+        {Explanations ++ Lines, sexton_observer:stall_events(), sexton:metrics()}
     end),
     [sexton_case:assert_mentions([lists:flatten(io_lib:write_atom(Absent))], Text) || Text <- Texts],
     ?assertEqual([], [Char || Char <- lists:append(Texts), Char < $\s, Char =/= $\n]),

@@ -4,6 +4,8 @@
 
 -export([kinds/3, well_formed/2, spoiled/3, junk/1]).
 
+-import(sexton_random, [pick/1]).
+
 -include("sexton_test.hrl").
 
 -define(CELL, register, realm, binary).
@@ -232,6 +234,3 @@ leaf() ->
         <<>>, <<0>>, <<255, 131>>, <<1:7>>, <<"~p">>, "text", [], {}, #{},
         self(), make_ref(), sexton_nif:hlc_new(0), hd(erlang:ports()), fun self/0, fun(X) -> X end
     ]).
-
-pick(Choices) ->
-    lists:nth(rand:uniform(length(Choices)), Choices).

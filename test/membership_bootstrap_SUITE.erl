@@ -3,10 +3,11 @@
 -compile([export_all, nowarn_export_all]).
 
 -import(sexton_cluster, [
-    found/1, found_three/2, open/2, close/1, wipe/1, boot/1, dir/1, copy_dir/2, isolate/1, heal/0, on/2, db/2, db/3,
-    write/3, write/4, delete/2, rows/1, fill/3, key/1, origin/1, until_status/2, until_read/3,
-    until_members/1, converged/1, reclaimed/1, assert_says/2
+    found/1, found_three/2, open/2, close/1, wipe/1, boot/1, dir/1, isolate/1, heal/0, on/2, db/2, db/3, write/3,
+    write/4, delete/2, rows/1, fill/3, key/1, origin/1, until_status/2, until_read/3, until_members/1, converged/1,
+    reclaimed/1, assert_says/2
 ]).
+-import(sexton_files, [copy_dir/2]).
 
 -define(NODES, 4).
 -include("sexton_cluster_suite.hrl").

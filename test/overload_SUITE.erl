@@ -146,9 +146,9 @@ repeat(Count, Fun) -> Fun(Count), repeat(Count - 1, Fun).
 %% While `Fun' runs, the node's resident memory grows by no more than `Allowance', and no mailbox grows long.
 bounded(Node, Allowance, Fun) ->
     Watcher = call(Node, fun() -> spawn(fun() -> watch(0) end) end),
-    Before = call(Node, sexton_case, reset_peak_memory, []),
+    Before = call(Node, sexton_usage, reset_peak_memory, []),
     Result = Fun(),
-    Growth = call(Node, sexton_case, peak_memory, []) - Before,
+    Growth = call(Node, sexton_usage, peak_memory, []) - Before,
     Longest = call(Node, fun() -> Watcher ! self(), receive {longest, Length} -> Length end end),
     ct:log("Grew by ~b MiB. The longest mailbox held ~b.", [Growth div ?MIB, Longest]),
     ?assert(Growth =< Allowance, {grew_by_mib, Growth div ?MIB}),

@@ -3,7 +3,8 @@
 -module(package_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--import(sexton_case, [assert_mentions/2, files_holding/2, quick_or_long/2]).
+-import(sexton_case, [assert_mentions/2, quick_or_long/2]).
+-import(sexton_files, [files_holding/2]).
 -import(sexton_os, [source/1, run/3, succeed/3, eval_flags/1]).
 
 -include("sexton_test.hrl").

@@ -5,6 +5,7 @@
 -include("sexton_test.hrl").
 
 -import(sexton_quorum, [plan/1, recovery/2, apply_plan/2]).
+-import(sexton_random, [pick/1]).
 
 all() ->
     [
@@ -170,9 +171,6 @@ random_cluster(Ids, Writes) ->
         budget => rand:uniform(50 * Writes),
         replicas => maps:from_list([{Id, Replica()} || Id <- Ids])
     }.
-
-pick(List) ->
-    lists:nth(rand:uniform(length(List)), List).
 
 x(Seq) ->
     version(<<"x">>, a, #{a => Seq}).

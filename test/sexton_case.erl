@@ -4,9 +4,8 @@
 -export([on_both_storages/1, set_storage/2, setup/1, cleanup/1, quick_or_long/2]).
 -export([dir/1, dir/2, open/1, open/2, table/1, table/2, table/3, value/2, pairs/1, key/1, each_key/3, status/1]).
 -export([applier/0, kill_applier/0, while_suspended/1, in_background/1, result/1, elsewhere/1]).
--export([assert_badarg/2, assert_mentions/2, reopen/1, reopen/2, files/1, size_of/1, files_holding/2]).
--export([start_owner/2, in_own_vm/1, usage/0, reset_peak_memory/0, peak_memory/0]).
--export([secret/0, around_a_sweep/1, assert_disk_shrinks/2]).
+-export([assert_badarg/2, assert_mentions/2, reopen/1, reopen/2]).
+-export([start_owner/2, in_own_vm/1, around_a_sweep/1, assert_disk_shrinks/2]).
 
 -include("sexton_test.hrl").
 
@@ -95,26 +94,6 @@ each_key(Table, Count, Op) ->
 status(Key) ->
     maps:get(Key, sexton:status(db)).
 
-files(Dir) ->
-    filelib:fold_files(Dir, "", true, fun(File, Files) -> [File | Files] end, []).
-
-size_of(Dir) ->
-    lists:sum([filelib:file_size(File) || File <- files(Dir)]).
-
-%% Bytes that no file holds by chance.
-secret() ->
-    base64:encode(crypto:strong_rand_bytes(12)).
-
-%% The files that hold the bytes, raw or in hex. A running database may remove a file, having moved its contents.
-files_holding(Bytes, Dir) ->
-    Hex = binary:encode_hex(Bytes),
-    Forms = [Bytes, Hex, string:lowercase(Hex)],
-    Contents = [{File, file:read_file(File)} || File <- files(Dir)],
-    case lists:keymember({error, enoent}, 2, Contents) of
-        true -> files_holding(Bytes, Dir);
-        false -> [File || {File, Read} <- Contents, binary:match(element(2, {ok, _} = Read), Forms) =/= nomatch]
-    end.
-
 applier() ->
     whereis(sexton_registry:process(db, applier)).
 
@@ -153,30 +132,6 @@ in_own_vm(Fun) ->
     Node = sexton_nodes:start_undistributed(hd(sexton_nodes:names(1))),
     ok = sexton_nodes:call(Node, logger, set_primary_config, [level, critical]),
     try sexton_nodes:call(Node, Fun) after sexton_nodes:kill(Node) end.
-
-%% What this VM holds, as Linux counts it.
-usage() ->
-    lists:foreach(fun garbage_collect/1, processes()),
-    #{
-        resident => process_status("RssAnon") * 1024,
-        threads => process_status("Threads"),
-        descriptors => length(filelib:wildcard("/proc/self/fd/*")),
-        processes => erlang:system_info(process_count),
-        ets_rows => lists:sum([ets:info(Table, size) || Table <- [sexton_registry, sexton_feed]])
-    }.
-
-%% Gives the resident bytes, from which the peak starts again.
-reset_peak_memory() ->
-    ok = file:write_file("/proc/self/clear_refs", "5"),
-    peak_memory().
-
-peak_memory() ->
-    process_status("VmHWM") * 1024.
-
-process_status(Field) ->
-    {ok, Status} = file:read_file("/proc/self/status"),
-    {match, [Number]} = re:run(Status, [Field, ":\\s*(\\d+)"], [{capture, [1], list}]),
-    list_to_integer(Number).
 
 around_a_sweep(Check) ->
     Check(),

@@ -4,13 +4,12 @@
 
 -export([start/3, stop/1, begin_case/1, end_case/1, end_case_and_stop/1, boot/1]).
 -export([isolate/1, heal/0, heal/1, connect/1, shift_clock/2, cut_off/1]).
--export([found/1, found/2, open/2, options/2, close/1, wipe/1, dir/1, copy_dir/2]).
+-export([found/1, found/2, open/2, options/2, close/1, wipe/1, dir/1]).
 -export([on/2, db/2, db/3, write/3, write/4, delete/2, read/2, rows/1, fill/3, key/1, origin/1]).
 -export([table/3, table/4, read/3, restart/2, traffic/1, split/1, found_three/2, remove_unawares/2]).
 -export([eventually/2, until_each/3, until_status/2, until_read/3, until_members/1]).
 -export([converged/1, reclaimed/1, rounds_pass/2]).
 -export([start_load/2, stop_load/1, logged/1, stall_events/1, assert_says/2]).
--export([observe/0, log/2, note_stall/4]).
 
 -import(sexton_nodes, [call/2, call/4, until/1]).
 
@@ -42,7 +41,7 @@ begin_case(Config) ->
     persistent_term:put(?MODULE, (persistent_term:get(?MODULE))#{db => Db}),
     [boot(Node) || Node <- current(nodes) -- running()],
     heal(),
-    [call(Node, ets, delete_all_objects, [?MODULE]) || Node <- running()],
+    [call(Node, sexton_observer, clear, []) || Node <- running()],
     Config.
 
 end_case(Config) ->
@@ -72,7 +71,7 @@ boot(Node) ->
         disterl -> sexton_nodes:start(Node, ["-connect_all", "false"]);
         partisan -> sexton_nodes:start_undistributed(Node)
     end,
-    ok = call(Node, fun observe/0),
+    ok = call(Node, fun sexton_observer:start/0),
     mend(current(transport), Node).
 
 current(Key) ->
@@ -221,17 +220,6 @@ wipe(Node) ->
 dir(Name) ->
     filename:join([current(root), current(db), Name]).
 
-copy_dir(From, To) ->
-    Files = [File || File <- filelib:wildcard("**", From), filelib:is_regular(filename:join(From, File))],
-    ?assertNotEqual([], Files),
-    lists:foreach(
-        fun(File) ->
-            ok = filelib:ensure_dir(filename:join(To, File)),
-            {ok, _} = file:copy(filename:join(From, File), filename:join(To, File))
-        end,
-        Files
-    ).
-
 %%% Calls
 
 %% Runs `Fun(Db)' on a node.
@@ -359,37 +347,14 @@ load(Step, N) ->
             receive {stop, From} -> From ! {self(), {error, Reason}} end
     end.
 
-%%% Logs and telemetry
+%%% What a node has said since the case began
 
-%% `[{Level, Text}]' since the case began.
 logged(Node) ->
-    noted(Node, log).
+    call(Node, sexton_observer, logged, []).
 
-%% The metadata of each `[sexton, reclamation, stalled]' since the case began.
 stall_events(Node) ->
-    noted(Node, stall).
+    call(Node, sexton_observer, stall_events, []).
 
 assert_says(Text, Parts) ->
     Missing = [Part || Part <- Parts, string:find(Text, if is_atom(Part) -> key(Part); true -> Part end) =:= nomatch],
     ?assertEqual([], Missing, Text).
-
-noted(Node, Kind) ->
-    [Entry || [Entry] <- call(Node, ets, match, [?MODULE, {'_', Kind, '$1'}])].
-
-observe() ->
-    ets:new(?MODULE, [named_table, public, ordered_set, {heir, spawn(timer, sleep, [infinity]), none}]),
-    ok = logger:remove_handler(default),
-    ok = logger:add_handler(?MODULE, ?MODULE, #{}),
-    case application:ensure_all_started(telemetry) of
-        {ok, _} -> telemetry:attach(?MODULE, [sexton, reclamation, stalled], fun ?MODULE:note_stall/4, none);
-        {error, _} -> ok
-    end.
-
-log(#{level := Level} = Event, _Config) ->
-    note(log, {Level, unicode:characters_to_list(logger_formatter:format(Event, #{template => [msg]}))}).
-
-note_stall(_Event, _Measurements, Metadata, _Config) ->
-    note(stall, Metadata).
-
-note(Kind, Entry) ->
-    ets:insert(?MODULE, {erlang:unique_integer([monotonic]), Kind, Entry}).

@@ -26,7 +26,7 @@ record(Name, File) ->
 
 %% Leaves so many bytes free, or gives one of the other orders that sexton_disk.c lists.
 break(Name, {full, Free}) ->
-    Capacity = sexton_case:size_of(sexton_cluster:dir(Name)) + Free,
+    Capacity = sexton_files:size_of(sexton_cluster:dir(Name)) + Free,
     ok = file:write_file(record(Name, capacity), integer_to_list(Capacity));
 break(Name, Call) ->
     ok = file:write_file(record(Name, Call), <<>>).
@@ -42,7 +42,7 @@ cut_power(Nodes, Loss) ->
 survivors(Node, Loss) ->
     Dir = sexton_cluster:dir(Node),
     Inode = fun(File) -> {ok, #file_info{inode = Number}} = file:read_file_info(File), integer_to_list(Number) end,
-    Present = [{filename:basename(File), Inode(File), File} || File <- sexton_case:files(Dir)],
+    Present = [{filename:basename(File), Inode(File), File} || File <- sexton_files:files(Dir)],
     Lines = string:lexemes(binary_to_list(contents(record(Node, listing))), "\n"),
     Listed = [{Name, N, record(Node, N)} || Line <- Lines, [Name, N] <- [string:split(Line, " ")]],
     [

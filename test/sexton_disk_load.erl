@@ -2,21 +2,14 @@
 %% A model maps each key to the values that it may hold: more than one after a write of unknown fate.
 -module(sexton_disk_load).
 
--export([seed/0, pick/1, start/3, await_answers/2, stop/1, check/2]).
+-export([start/3, await_answers/2, stop/1, check/2]).
+
+-import(sexton_random, [pick/1]).
 
 -include("sexton_test.hrl").
 
 -define(WRITERS, 3).
 -define(KEYS, 40).
-
-%% SEED repeats a run's choices, though not its timing.
-seed() ->
-    Seed = list_to_integer(os:getenv("SEED", integer_to_list(rand:uniform(1 bsl 32)))),
-    ct:log("SEED=~b", [Seed]),
-    rand:seed(exsss, Seed).
-
-pick(Choices) ->
-    lists:nth(rand:uniform(length(Choices)), Choices).
 
 %% Each write takes one of `Kinds': its options, and whether `ok' says that it is `durable' or only `buffered'.
 start(Nodes, Kinds, Model) ->

@@ -101,13 +101,13 @@ apply_each(Table, Key, Ops) ->
 
 %% RocksDB's text files are no part of the data.
 keep(From, To) ->
-    sexton_cluster:copy_dir(From, To),
+    sexton_files:copy_dir(From, To),
     [ok = file:delete(filename:join(To, File)) || File <- filelib:wildcard("{LOG,OPTIONS}*", To)].
 
 %%% Reading
 
 read_whole(Dir, [A, B] = Nodes) ->
-    [sexton_cluster:copy_dir(filename:join(Dir, name(Node, Nodes)), sexton_cluster:dir(Node)) || Node <- Nodes],
+    [sexton_files:copy_dir(filename:join(Dir, name(Node, Nodes)), sexton_cluster:dir(Node)) || Node <- Nodes],
     sexton_cluster:connect(Nodes),
     open(A, Nodes, #{}),
     ?assertMatch(

@@ -15,7 +15,7 @@ written(Node) -> number(Node, "io", "\nwrite_bytes:").
 processor_seconds(Node) ->
     lists:sum([number(Node, File, "^") || File <- filelib:wildcard("task/*/schedstat", process(Node))]) / 1.0e9.
 
-disk(Node) -> sexton_case:size_of(bench_trial:dir(Node)).
+disk(Node) -> sexton_files:size_of(bench_trial:dir(Node)).
 
 number(Node, File, After) ->
     {ok, Text} = file:read_file(filename:join(process(Node), File)),
