@@ -132,15 +132,7 @@ assert_lives(Config, Lives) ->
 %% Gives the VM's exit status and its output.
 run_vm(Config, [Function, Argument]) ->
     Call = lists:map(fun(Part) -> lists:concat([Part]) end, [?MODULE, Function, dir(Config, ""), Argument]),
-    Args = ["-noinput", "-pz" | sexton_nodes:code_path()] ++ ["-run" | Call],
-    Options = [{args, Args}, {cd, dir(Config, "")}, exit_status, stderr_to_stdout],
-    output(open_port({spawn_executable, os:find_executable("erl")}, Options), "").
-
-output(Port, Text) ->
-    receive
-        {Port, {data, More}} -> output(Port, Text ++ More);
-        {Port, {exit_status, Status}} -> {Status, Text}
-    end.
+    sexton_os:run(dir(Config, ""), [], ["erl", "-noinput", "-pz" | sexton_nodes:code_path()] ++ ["-run" | Call]).
 
 %%% Loading code
 
@@ -219,7 +211,7 @@ opens_and_closes_leak_nothing(Config) ->
         ok = sexton:put(?T, ?R, key(N rem 10), crypto:strong_rand_bytes(300000)),
         {ok, _} = sexton:subscribe(?T),
         {ok, [_ | _]} = sexton:list(?T, ?R),
-        if N rem 5 =:= 0 -> await_exit({exit(Owner, kill), monitor(process, Owner)}); true -> sexton:close(db) end
+        if N rem 5 =:= 0 -> sexton_case:kill(Owner); true -> sexton:close(db) end
     end,
     Cycles = fun(Numbers) -> [sexton_case:elsewhere(fun() -> Cycle(N) end) || N <- Numbers], Cycle(1) end,
     {Before, After} = in_own_vm(fun() ->

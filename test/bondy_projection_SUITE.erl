@@ -6,6 +6,7 @@
 
 -import(bondy_frames, [frame/2, frame/3, set/2, cleared/1, counter/2, ew_flag/2, dw_flag/2]).
 -import(sexton_case, [dir/1, dir/2, key/1, elsewhere/1, in_background/1, result/1]).
+-import(sexton_nodes, [until/1]).
 
 -define(P, sexton_bondy_projection).
 -define(T, sexton_bondy_topology).
@@ -177,19 +178,13 @@ reopen_keeps_cells(Config) ->
     ?assertEqual([{?B, <<"live">>}], ?P:cell_keys(Handle, ?USERS)).
 
 writes_survive_a_killed_vm(Config) ->
-    [Node] = sexton_nodes:names(1),
-    _ = sexton_nodes:start(Node, []),
-    try
-        ok = sexton_nodes:call(Node, fun() ->
-            {ok, Handle} = try_open(Config, #{owner => whereis(init)}),
-            persistent_term:put(?MODULE, Handle),
-            ok = ?P:put_batch(Handle, [{?B, <<"synced">>, set(1, a)}]),
-            ok = ?P:sync(Handle),
-            ?P:put_batch(Handle, [{?B, <<"unsynced">>, set(2, b)}])
-        end)
-    after
-        sexton_nodes:kill(Node)
-    end,
+    ok = sexton_case:in_own_vm(fun() ->
+        {ok, Handle} = try_open(Config, #{owner => whereis(init)}),
+        persistent_term:put(?MODULE, Handle),
+        ok = ?P:put_batch(Handle, [{?B, <<"synced">>, set(1, a)}]),
+        ok = ?P:sync(Handle),
+        ?P:put_batch(Handle, [{?B, <<"unsynced">>, set(2, b)}])
+    end),
     ?assertEqual([{?B, <<"synced">>}, {?B, <<"unsynced">>}], ?P:cell_keys(open(Config), ?USERS)).
 
 closed_handle_is_dead(Config) ->
@@ -208,20 +203,19 @@ closed_handle_is_dead(Config) ->
 dead_owner_frees_the_directory(Config) ->
     Handles = [elsewhere(fun() -> filled(Config, [{?B, key(N), set(N, a)}]) end) || N <- lists:seq(1, 10)],
     %% No open follows the last owner's death, so only the monitor can close its handle.
-    Closed = fun Closed() -> map_get(state, ?P:info(lists:last(Handles))) =:= closed orelse Closed() end,
-    ct:timetrap({seconds, 30}),
-    Closed(),
+    until(fun() -> map_get(state, ?P:info(lists:last(Handles))) =:= closed end),
     ?assertEqual(10, length(?P:cell_keys(open(Config), ?USERS))).
 
 dropped_handle_frees_the_directory(Config) ->
     Owner = self(),
     ok = elsewhere(fun() -> element(1, try_open(Config, #{owner => Owner})) end),
     %% The VM runs a resource's destructor a little after its last holder has gone.
-    Reopen = fun Reopen() ->
-        case try_open(Config, #{}) of {error, dir_in_use} -> Reopen(); {ok, Handle} -> Handle end
-    end,
-    ct:timetrap({seconds, 30}),
-    ok = ?P:close(Reopen()).
+    until(fun() ->
+        case try_open(Config, #{}) of
+            {ok, Handle} -> ok = ?P:close(Handle), true;
+            {error, dir_in_use} -> dir_in_use
+        end
+    end).
 
 close_under_load(Config) ->
     Handle = open(Config),

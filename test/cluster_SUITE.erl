@@ -5,7 +5,7 @@
 -import(sexton_cluster, [
     found/1, found/2, open/2, close/1, boot/1, dir/1, isolate/1, heal/0, shift_clock/2, on/2, db/2, db/3, write/3,
     write/4, delete/2, read/2, rows/1, fill/3, key/1, eventually/2, until_status/2, until_read/3, converged/1,
-    reclaimed/1, rounds_pass/2, start_load/2, stop_load/1
+    reclaimed/1, rounds_pass/2, start_load/2, stop_load/1, table/3
 ]).
 -import(sexton_nodes, [until/1, until/2]).
 
@@ -162,7 +162,7 @@ a_delivered_event_advances_the_clock(Config) ->
     found(Nodes),
     shift_clock(A, ?HOUR),
     ok = write(A, k, early, #{w => all}),
-    {ok, {early, Hlc}} = on(A, fun(Db) -> sexton:read({Db, t}, ?R, key(k)) end),
+    {ok, {early, Hlc}} = table(A, read, [key(k)]),
     ?assert(Hlc bsr 16 > os:system_time(millisecond) + ?HOUR div 2),
     ?assert(on(B, fun(Db) -> sexton:tick({Db, t}) end) > Hlc),
     ok = write(B, k, late, #{w => all}),
@@ -171,11 +171,7 @@ a_delivered_event_advances_the_clock(Config) ->
 subscribers_see_remote_changes(Config) ->
     [A, B, _] = Nodes = ?config(nodes, Config),
     found(Nodes),
-    Subscriber = on(B, fun(Db) ->
-        Caller = self(),
-        Pid = spawn(fun() -> Caller ! sexton:subscribe({Db, t}), timer:sleep(60000) end),
-        receive {ok, _} -> Pid end
-    end),
+    Subscriber = sexton_cluster:idle_subscriber(B),
     ok = write(A, k, 1, #{w => all}),
     ok = write(B, k, 2, #{w => all}),
     delete(A, k),

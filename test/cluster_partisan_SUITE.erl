@@ -2,9 +2,8 @@
 -module(cluster_partisan_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--import(sexton_cluster, [
-    found/1, db/2, write/4, delete/2, read/2, until_status/2, until_members/1, reclaimed/1, assert_says/2
-]).
+-import(sexton_case, [assert_mentions/2]).
+-import(sexton_cluster, [found/1, db/2, write/4, delete/2, read/2, until_status/2, until_members/1, reclaimed/1]).
 -import(sexton_nodes, [call/4, until/1]).
 
 -include("sexton_test.hrl").
@@ -52,7 +51,7 @@ a_stopped_partisan_stalls_and_removes_no_one(Config) ->
     delete(A, k),
     until_status([A], #{stability => {error, membership_unavailable}, tombstones => 1}),
     ?assertEqual({error, membership_unavailable}, db(A, reclaim)),
-    assert_says(db(A, explain), ["Start Partisan"]),
+    assert_mentions(["Start Partisan"], db(A, explain)),
     Warned = fun({Level, Text}) -> Level =:= warning andalso string:find(Text, "Start Partisan") =/= nomatch end,
     until(fun() -> lists:any(Warned, sexton_cluster:logged(A)) end),
     sexton_cluster:heal(),

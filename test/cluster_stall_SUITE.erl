@@ -2,9 +2,10 @@
 -module(cluster_stall_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [assert_mentions/2]).
 -import(sexton_cluster, [
-    found/1, open/2, close/1, on/2, db/2, write/3, delete/2, key/1, until_status/2,
-    reclaimed/1, rounds_pass/2, logged/1, stall_events/1, assert_says/2
+    found/1, open/2, close/1, on/2, db/2, write/3, delete/2, key/1, until_status/2, reclaimed/1, rounds_pass/2,
+    logged/1, stall_events/1, table/3
 ]).
 -import(sexton_nodes, [until/1]).
 
@@ -42,8 +43,8 @@ a_founder_that_never_came_is_unconfirmed(Config) ->
     Stall = {error, {unconfirmed, [C]}},
     until_status([A, B], #{stability => Stall, held_by => [C], tombstones => 1}),
     [?assertEqual(Stall, db(A, Call)) || Call <- [stability_point, reclaim, compact]],
-    assert_says(db(A, explain), [C, "never been heard from", "sexton:leave("]),
-    assert_says(warning(A), [C, "sexton:leave"]),
+    assert_mentions([C, "never been heard from", "sexton:leave("], db(A, explain)),
+    assert_mentions([C, "sexton:leave"], warning(A)),
     open(C, #{members => Nodes}),
     reclaimed(Nodes).
 
@@ -52,7 +53,7 @@ a_lone_clustered_member_reclaims_nothing(Config) ->
     open(A, #{members => [A]}),
     delete(A, k),
     [?assertEqual({error, no_members}, db(A, Call)) || Call <- [stability_point, reclaim]],
-    [assert_says(Text, ["no other member", "cluster => false"]) || Text <- [db(A, explain), warning(A)]],
+    [assert_mentions(["no other member", "cluster => false"], Text) || Text <- [db(A, explain), warning(A)]],
     ?assertMatch(#{stability := {error, no_members}, tombstones := 1}, db(A, status)),
     close(A),
     open(A, #{cluster => false}),
@@ -71,7 +72,7 @@ a_forgotten_member_is_named_with_its_cost(Config) ->
     until_status([A, B], #{held_by => [C], tombstones => 1}),
     Point = db(A, stability_point),
     Warning = warning(A),
-    assert_says(Warning, [C, "sexton:leave"]),
+    assert_mentions([C, "sexton:leave"], Warning),
     rounds_pass({A, B}, 1000),
     ?assertMatch({ok, _}, Point),
     ?assertEqual(Point, db(A, stability_point)),
@@ -81,9 +82,9 @@ a_forgotten_member_is_named_with_its_cost(Config) ->
     ?assertMatch(#{behind := 101, held_bytes := Bytes} when Bytes >= 100000 andalso Bytes < 200000, Holder),
     ?assert(Stopped =< Since andalso Since =< Written),
     Parts = [io_lib:format("held by ~w", [C]), " for ", "101 events", "KiB", "sexton:leave("],
-    assert_says(db(A, explain), Parts),
-    assert_says(on(A, fun(Db) -> sexton:explain({Db, t}, ?R, key(k)) end), ["1 tombstone" | Parts]),
-    assert_says(printed(A, fun sexton:why/1), Parts).
+    assert_mentions(Parts, db(A, explain)),
+    assert_mentions(["1 tombstone" | Parts], table(A, explain, [key(k)])),
+    assert_mentions(Parts, printed(A, fun sexton:why/1)).
 
 each_stall_is_a_telemetry_event(Config) ->
     [A, B, C] = ?config(nodes, Config),

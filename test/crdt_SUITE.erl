@@ -2,7 +2,7 @@
 -module(crdt_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--import(sexton_case, [open/1, open/2, table/1, table/2, value/2, pairs/1, key/1, status/1]).
+-import(sexton_case, [open/1, open/2, table/1, table/2, value/2, pairs/1, key/1, status/1, reopen/1]).
 
 -define(SETS, [g_set, two_p_set, aw_set, rw_set]).
 -define(MAPS, [aw_map, rw_map]).
@@ -102,8 +102,7 @@ every_type_survives_a_reopen(Config) ->
     lists:foreach(fun play/1, ?CRDTS),
     Observe = fun() -> [{sexton:info({db, Crdt}), sexton:read({db, Crdt}, ?R, ?K)} || Crdt <- ?CRDTS] end,
     Before = Observe(),
-    ok = sexton:close(db),
-    open(Config),
+    reopen(Config),
     ?assertEqual(Before, Observe()).
 
 delete_follows_the_type(Config) ->

@@ -2,7 +2,9 @@
 -module(crdt_cluster_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--import(sexton_cluster, [found/2, split/1, heal/0, on/2, db/2, db/3, eventually/2, until_status/2, reclaimed/1]).
+-import(sexton_cluster, [
+    found/2, split/1, heal/0, on/2, db/2, db/3, eventually/2, until_status/2, reclaimed/1, table/3
+]).
 
 -include("sexton_cluster_suite.hrl").
 
@@ -133,20 +135,20 @@ assert_value(Nodes, Expected) ->
 
 empties(Config) ->
     [_, B, _] = Nodes = ?config(nodes, Config),
-    ok = on(B, fun(Db) -> sexton:delete({Db, t}, ?R, ?K) end),
+    ok = table(B, delete, [?K]),
     assert_value(Nodes, not_found),
     ?assertEqual(0, sexton_cluster:converged(Nodes)),
     [?assertMatch({ok, #{scanned := 0}}, db(Node, reclaim)) || Node <- Nodes].
 
 cannot_be_emptied(Config, Crdt) ->
     [A | _] = ?config(nodes, Config),
-    ?assertEqual({error, {no_removal_op, Crdt}}, on(A, fun(Db) -> sexton:delete({Db, t}, ?R, ?K) end)).
+    ?assertEqual({error, {no_removal_op, Crdt}}, table(A, delete, [?K])).
 
 change(Node, Ops) ->
     on(Node, fun(Db) -> [ok = sexton:apply({Db, t}, ?R, ?K, Op) || Op <- Ops] end).
 
 value(Node) ->
-    case on(Node, fun(Db) -> sexton:read({Db, t}, ?R, ?K) end) of
+    case table(Node, read, [?K]) of
         {ok, {Value, _}} -> Value;
         {error, Reason} -> Reason
     end.

@@ -2,7 +2,7 @@
 -module(database_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--import(sexton_case, [dir/1, dir/2, open/1, open/2, table/1, table/2, table/3, value/2, key/1, status/1]).
+-import(sexton_case, [dir/1, dir/2, open/1, open/2, table/1, table/2, table/3, value/2, key/1, status/1, reopen/2]).
 -import(sexton_nodes, [until/1]).
 
 -include("sexton_case_suite.hrl").
@@ -211,8 +211,7 @@ compression(Config) ->
         Options = #{dir => dir(Config, Compression), compression => Compression},
         sexton_case:each_key(table(Config, ?LWW, Options), 2000, fun(_) -> {set, binary:copy(<<"ab">>, 2000)} end),
         %% Reopening moves the log, which is never compressed, into table files.
-        ok = sexton:close(db),
-        open(Config, Options),
+        reopen(Config, Options),
         try status(disk_bytes) after sexton:close(db) end
     end,
     ?assertMatch({Plain, Packed} when Plain > 8000000 andalso Packed < Plain / 4, {Size(none), Size(lz4)}).
@@ -223,8 +222,7 @@ members_seed_empty_storage_only(Config) ->
     ok = sexton:close(db),
     ?assertEqual({error, {has_members, [a, c]}}, sexton:open(db, #{dir => dir(Config), cluster => false})),
     ?assertEqual([a, b, c], sexton:members(open(Config, #{member_name => b, members => [b, d]}))),
-    ok = sexton:close(db),
-    open(Config, #{member_name => b}),
+    reopen(Config, #{member_name => b}),
     ?assert(status(cluster)).
 
 seeds_never_found_a_group(Config) ->

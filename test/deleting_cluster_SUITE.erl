@@ -2,10 +2,11 @@
 -module(deleting_cluster_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [assert_mentions/2]).
 -import(sexton_cluster, [
     found_three/2, open/2, restart/2, dir/1, isolate/1, heal/0, shift_clock/2, on/2, db/2, db/3, table/3, table/4,
     write/3, write/4, delete/2, read/2, rows/1, fill/3, key/1, until_each/3, until_status/2, converged/1, reclaimed/1,
-    rounds_pass/2, assert_says/2
+    rounds_pass/2
 ]).
 -import(sexton_samples, [crdts/0, op/2, value/2]).
 
@@ -38,7 +39,7 @@ a_fast_clock_expires_nothing_for_the_others(Config) ->
     shift_clock(C, 10 * ?YEAR),
     ok = write(C, k, future, #{w => all}),
     until_each([A, B], 10, Years),
-    assert_says(db(A, explain), [C, "10.0 years ahead"]),
+    assert_mentions([C, "10.0 years ahead"], db(A, explain)),
     ok = write(B, later_token, 1, #{w => all}),
     ok = db(C, sync),
     [?assertMatch({ok, #{discarded := 0}}, db(Node, reclaim)) || Node <- Nodes],
@@ -63,7 +64,7 @@ an_expired_value_waits_for_the_slowest_clock(Config) ->
     [shift_clock(Node, ?HOUR) || Node <- [A, B]],
     until_status([A, B], #{tombstones => 1, held_by => [C]}),
     ?assertMatch({ok, #{discarded := 0}}, db(A, reclaim)),
-    assert_says(on(A, fun(Db) -> sexton:explain({Db, t}, ?R, key(k)) end), [C, "expired"]),
+    assert_mentions([C, "expired"], table(A, explain, [key(k)])),
     restart(C, #{}),
     rounds_pass({A, C}, 300),
     ?assertEqual({{error, not_found}, {ok, 1}}, {read(A, k), read(C, k)}),

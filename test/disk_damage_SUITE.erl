@@ -3,8 +3,10 @@
 -module(disk_damage_SUITE).
 -compile([export_all, nowarn_export_all]).
 
--import(sexton_cluster, [open/2, close/1, found/2, db/2, db/3, write/3, delete/2, read/2, fill/3, dir/1]).
--import(sexton_cluster, [converged/1, reclaimed/1, assert_says/2]).
+-import(sexton_case, [assert_mentions/2]).
+-import(sexton_cluster, [
+    open/2, close/1, found/2, db/2, db/3, write/3, delete/2, read/2, fill/3, dir/1, converged/1, reclaimed/1
+]).
 
 -include("sexton_cluster_suite.hrl").
 
@@ -43,7 +45,7 @@ each_damage(Pattern, Stop, Config) ->
             ok = file:del_dir_r(dir(C)),
             sexton_files:copy_dir(dir(whole), dir(C)),
             ok = Damage(),
-            assert_says(sexton:format_error(complaint(C)), [Named, "Destroy the directory", "peers"])
+            assert_mentions([Named, "Destroy the directory", "peers"], sexton:format_error(complaint(C)))
         end,
         Damages
     ),

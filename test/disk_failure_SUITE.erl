@@ -2,9 +2,10 @@
 -module(disk_failure_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [assert_mentions/2]).
 -import(sexton_cluster, [
     open/2, close/1, found/2, db/2, db/3, write/3, write/4, delete/2, read/2, fill/3, until_status/2, converged/1,
-    reclaimed/1, assert_says/2, dir/1
+    reclaimed/1, dir/1
 ]).
 -import(sexton_disk, [break/2, mend/1]).
 -import(sexton_nodes, [call/4, until/1]).
@@ -31,14 +32,14 @@ a_member_fills_up(Config) ->
     ok = db(C, sync),
     break(C, {full, 0}),
     Reason = refusal(C),
-    assert_says(sexton:format_error(Reason), ["No space left", dir(C), "Free space"]),
+    assert_mentions(["No space left", dir(C), "Free space"], sexton:format_error(Reason)),
     delete(A, deleted),
     ?assertEqual({error, {no_quorum, [C]}}, write(A, missed, 2, #{w => all, timeout => 1000})),
     until_status([A], #{held_by => [C]}),
     ?assertMatch({ok, #{discarded := 0}}, db(A, reclaim)),
     ?assertEqual([{ok, 1}, {ok, 1}, {error, not_found}], [read(C, Key) || Key <- [kept, deleted, refused]]),
     ?assertMatch(#{state := failed}, db(C, status)),
-    assert_says(db(C, explain), ["Writes have stopped", "No space left"]),
+    assert_mentions(["Writes have stopped", "No space left"], db(C, explain)),
     mend(C),
     until_status([C], #{state => ready}),
     ?assertEqual(ok, write(C, resumed, 3, #{w => all, timeout => 30000})),
@@ -56,7 +57,7 @@ reopening_backs_off_while_reads_go_on(Config) ->
     {ok, _} = call(A, sexton, open, [neighbour, #{dir => dir(neighbour), tables => [t]}]),
     Began = erlang:monotonic_time(millisecond),
     break(A, remount),
-    assert_says(sexton:format_error(refusal(A)), ["Input/output error", dir(A)]),
+    assert_mentions(["Input/output error", dir(A)], sexton:format_error(refusal(A))),
     until_reopenings(A, 4, fun() ->
         ?assertEqual({ok, 1}, read(A, k)),
         ?assertEqual(ok, call(A, sexton, put, [{neighbour, t}, <<>>, <<>>, 1]))

@@ -2,9 +2,10 @@
 -module(erasure_cluster_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [assert_mentions/2]).
 -import(sexton_cluster, [
     open/2, close/1, restart/2, dir/1, isolate/1, heal/0, on/2, db/2, db/3, table/3, table/4, delete/2, fill/3, key/1,
-    until_each/3, until_status/2, converged/1, reclaimed/1, assert_says/2
+    until_each/3, until_status/2, converged/1, reclaimed/1
 ]).
 -import(sexton_files, [secret/0]).
 
@@ -115,7 +116,7 @@ with_a_member_down(Config) ->
     sexton_nodes:kill(C),
     until_waiting(A, Secret, [{t, Secret}], [C]),
     until_each([A, B], [[C]], fun(Node) -> [Names || #{waiting_for := Names} <- db(Node, erasures)] end),
-    assert_says(db(B, explain), ["rasure", C, "sexton:leave("]),
+    assert_mentions(["rasure", C, "sexton:leave("], db(B, explain)),
     ?assertEqual({error, not_found}, table(B, read, [Secret])),
     restart(A, ?OPTIONS),
     restart(C, ?OPTIONS),

@@ -2,9 +2,9 @@
 -module(explain_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [assert_mentions/2]).
 -import(sexton_cluster, [
-    found/1, found/2, on/2, db/2, db/3, table/3, write/3, write/4, delete/2, fill/3, key/1, until_status/2,
-    reclaimed/1, assert_says/2
+    found/1, found/2, on/2, db/2, db/3, table/3, write/3, write/4, delete/2, fill/3, key/1, until_status/2, reclaimed/1
 ]).
 -import(sexton_nodes, [until/1]).
 
@@ -34,7 +34,7 @@ a_forgotten_member_has_a_row_and_a_remedy(Config) ->
     assert_row(db(A, explain), [C, "HOLDING", "[0-9.]+ s ago", "1,201 events", "1.2 MiB", "-"]),
     follow_advice(A, db(A, explain)),
     reclaimed([A, B]),
-    assert_says(db(A, explain), ["Nothing holds reclamation"]).
+    assert_mentions(["Nothing holds reclamation"], db(A, explain)).
 
 a_forgotten_snapshot_has_a_row_and_a_remedy(Config) ->
     [A, B, _] = Nodes = ?config(nodes, Config),
@@ -46,12 +46,12 @@ a_forgotten_snapshot_has_a_row_and_a_remedy(Config) ->
     until(fun() -> match(db(B, explain), ["^  \\{report,.*", A, " +[0-9.]+ s +9[0-9.]+ KiB$"]) end),
     ?assertEqual(nomatch, string:find(db(B, explain), "Nothing holds")),
     ?assert(match(metrics(B), ["^sexton_snapshot_held_bytes\\{.*report.*März.*\\} 100[0-9]{3}$"])),
-    assert_says(about(B, k), ["1 tombstone", "1 old version", "snapshot {report,"]),
+    assert_mentions(["1 tombstone", "1 old version", "snapshot {report,"], about(B, k)),
     ?assertEqual(nomatch, string:find(about(B, k), "sexton:reclaim")),
     follow_advice(B, about(B, k)),
     reclaimed(Nodes),
     until_status(Nodes, #{snapshots => #{}}),
-    assert_says(about(B, k), ["no value and no tombstone"]).
+    assert_mentions(["no value and no tombstone"], about(B, k)).
 
 only_the_costliest_snapshots_are_listed(Config) ->
     [A | _] = Nodes = ?config(nodes, Config),
@@ -87,7 +87,7 @@ a_key_that_expires(Config) ->
     [A, _, C] = Nodes = ?config(nodes, Config),
     found(Nodes),
     ok = write(A, lasting, 1, #{ttl => 3 * ?HOUR}),
-    assert_says(about(A, lasting), ["is live", "expires in 3.0 h"]),
+    assert_mentions(["is live", "expires in 3.0 h"], about(A, lasting)),
     sexton_nodes:kill(C),
     ok = write(A, brief, 1, #{ttl => 50}),
     until(fun() -> match(about(A, brief), ["expired [0-9.]+ s ago.*\n.*held by ", C]) end).

@@ -2,6 +2,8 @@
 -module(killed_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [applier/1, kill/1]).
+
 -include("sexton_test.hrl").
 
 -define(TABLE, {killed, t}).
@@ -49,20 +51,20 @@ a_killed_applier_with_a_full_queue(_Config) ->
     Writers = writers(30, 20),
     [
         begin
-            Applier = applier(),
+            Applier = applier(killed),
             ok = sexton:await(?TABLE),
             exit(Applier, kill),
-            sexton_nodes:until(fun() -> not lists:member(applier(), [Applier, undefined]) end)
+            sexton_nodes:until(fun() -> not lists:member(applier(killed), [Applier, undefined]) end)
         end
      || _ <- lists:seq(1, 5)
     ],
     ?assertEqual([ok], lists:usort(lists:append(lists:map(fun results/1, Writers)))).
 
 a_killed_owner(Config) ->
-    ok = sys:suspend(applier()),
+    ok = sys:suspend(applier(killed)),
     [{Dead, _} | Live] = Writers = writers(2, 1),
     [sexton_nodes:until(fun() -> process_info(Pid, status) =:= {status, waiting} end) || {Pid, _} <- Writers],
-    [exit(Pid, kill) || Pid <- [Dead, applier(), ?config(owner, Config)]],
+    [exit(Pid, kill) || Pid <- [Dead, applier(killed), ?config(owner, Config)]],
     ?assertEqual([[ok]], lists:map(fun results/1, Live)),
     sexton_nodes:until(fun() -> sexton:read(?TABLE, <<>>, <<"k">>) =:= {error, closed} end),
     ?assertMatch({ok, _}, sexton:open(killed, ?config(options, Config))).
@@ -153,14 +155,6 @@ kill_in_passing(Fun) ->
     Pid = spawn(fun() -> Self ! begun, Fun() end),
     receive begun -> erlang:md5(<<0:(rand:uniform(500000) * 8)>>) end,
     kill(Pid).
-
-kill(Pid) ->
-    Monitor = monitor(process, Pid),
-    exit(Pid, kill),
-    receive {'DOWN', Monitor, _, _, _} -> ok end.
-
-applier() ->
-    whereis(sexton_registry:process(killed, applier)).
 
 writers(Count, Puts) ->
     Value = rand:bytes(200000),

@@ -2,10 +2,11 @@
 -module(membership_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [assert_mentions/2]).
 -import(sexton_cluster, [
     found/1, found_three/2, open/2, close/1, boot/1, dir/1, isolate/1, heal/0, connect/1, shift_clock/2, db/2, db/3,
-    write/3, write/4, delete/2, read/2, rows/1, origin/1, eventually/2, until_status/2, until_read/3,
-    until_members/1, converged/1, reclaimed/1, assert_says/2
+    write/3, write/4, delete/2, read/2, rows/1, origin/1, eventually/2, until_status/2, until_read/3, until_members/1,
+    converged/1, reclaimed/1
 ]).
 -import(sexton_nodes, [until/2]).
 
@@ -159,7 +160,7 @@ a_live_member_is_told_of_its_removal(Config) ->
 assert_removed(Node) ->
     until_status([Node], #{state => removed, stability => {error, unservable}}),
     [?assertEqual({error, removed}, Result) || Result <- [read(Node, k), rows(Node), write(Node, k, 2, #{})]],
-    assert_says(db(Node, explain), ["removed", "sexton:join("]).
+    assert_mentions(["removed", "sexton:join("], db(Node, explain)).
 
 %%% Leaving
 
@@ -237,7 +238,7 @@ a_clock_ten_years_ahead_does_not_beat_a_later_delete(Config) ->
     shift_clock(C, 10 * ?YEAR),
     ok = write(C, k, future, #{w => all}),
     eventually(10, Years),
-    assert_says(db(A, explain), ["10.0 years ahead"]),
+    assert_mentions(["10.0 years ahead"], db(A, explain)),
     shift_clock(C, 0),
     delete(A, k),
     reclaimed(Nodes),

@@ -2,10 +2,11 @@
 -module(membership_bootstrap_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [assert_mentions/2]).
 -import(sexton_cluster, [
     found/1, found_three/2, open/2, close/1, wipe/1, boot/1, dir/1, isolate/1, heal/0, on/2, db/2, db/3, write/3,
     write/4, delete/2, rows/1, fill/3, key/1, origin/1, until_status/2, until_read/3, until_members/1, converged/1,
-    reclaimed/1, assert_says/2
+    reclaimed/1, table/3, table/4
 ]).
 -import(sexton_files, [copy_dir/2]).
 
@@ -50,8 +51,8 @@ a_seeded_node_serves_nothing_until_it_has_a_seat(Config) ->
     open(C, #{seeds => [A]}),
     ?assertMatch(#{state := bootstrapping, stability := {error, unservable}}, db(C, status)),
     ?assertEqual({error, bootstrapping}, write(C, refused, 1, #{timeout => 50})),
-    ?assertEqual({error, bootstrapping}, on(C, fun(Db) -> sexton:read({Db, t}, ?R, key(k), #{timeout => 50}) end)),
-    assert_says(db(C, explain), ["Bootstrapping", "seeds"]),
+    ?assertEqual({error, bootstrapping}, table(C, read, [key(k), #{timeout => 50}])),
+    assert_mentions(["Bootstrapping", "seeds"], db(C, explain)),
     [open(Node, #{members => [A, B]}) || Node <- [A, B]],
     ?assertEqual(ok, write(C, waited, 1, #{timeout => 30000})),
     until_members([A, B, C]),
@@ -102,7 +103,7 @@ a_copy_under_the_same_name_displaces_no_one(Config) ->
 run_a_copy(Config, Naming) ->
     [_, B, _, D] = Nodes = ?config(nodes, Config),
     found_three(Config, #{tables => #{t => #{}, n => #{crdt => pn_counter}}}),
-    Count = fun(Node, Amount) -> ok = on(Node, fun(Db) -> sexton:counter_inc({Db, n}, ?R, key(n), Amount) end) end,
+    Count = fun(Node, Amount) -> ok = table(Node, n, counter_inc, [key(n), Amount]) end,
     Count(B, 1),
     Origin = origin(B),
     close(B),
@@ -124,7 +125,7 @@ run_a_copy(Config, Naming) ->
     %% An increment that cannot be proved unsent is set aside. Either way it counts once.
     ok = db(D, adopt_strays, [all]),
     reclaimed(Nodes),
-    [?assertMatch({ok, {111, _}}, on(Node, fun(Db) -> sexton:read({Db, n}, ?R, key(n)) end)) || Node <- Nodes].
+    [?assertMatch({ok, {111, _}}, table(Node, n, read, [key(n)])) || Node <- Nodes].
 
 a_member_is_wiped_fifty_times(Config) ->
     [A, _, C] = Nodes = found_three(Config, #{}),
@@ -203,7 +204,7 @@ stop_midway(Config, Seeds) ->
     end),
     #{state := bootstrapping, bootstrap := #{sponsor := Sponsor, rows := Rows, bytes := Bytes}} = db(D, status),
     ?assert(Rows < ?ROWS andalso Bytes > Rows * 1000),
-    assert_says(db(D, explain), ["Bootstrapping from", Sponsor]),
+    assert_mentions(["Bootstrapping from", Sponsor], db(D, explain)),
     Sponsor.
 
 %% With no pause between polls, or the whole snapshot might pass in one.

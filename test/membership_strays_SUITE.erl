@@ -2,9 +2,10 @@
 -module(membership_strays_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [assert_mentions/2]).
 -import(sexton_cluster, [
-    found/2, open/2, close/1, wipe/1, dir/1, on/2, db/2, db/3, write/3, write/4, delete/2, rows/1,
-    key/1, until_status/2, until_read/3, until_members/1, reclaimed/1, rounds_pass/2, remove_unawares/2, assert_says/2
+    found/2, open/2, close/1, wipe/1, dir/1, db/2, db/3, write/3, write/4, delete/2, rows/1, key/1, until_status/2,
+    until_read/3, until_members/1, reclaimed/1, rounds_pass/2, remove_unawares/2, table/4
 ]).
 
 -include("sexton_cluster_suite.hrl").
@@ -37,7 +38,7 @@ a_write_that_a_reclaimed_delete_may_have_beaten_is_set_aside(Config) ->
     close(C),
     open(C, #{}),
     ?assertMatch(#{strays := 2}, db(C, status)),
-    assert_says(db(C, explain), ["2 writes set aside", "adopt_strays"]),
+    assert_mentions(["2 writes set aside", "adopt_strays"], db(C, explain)),
     #{<<"wanted">> := Wanted, <<"unwanted">> := Unwanted} =
         maps:from_list([
             {Key, Id} || #{id := Id, table := t, realm := ?R, key := Key, op := {set, stray}} <- db(C, strays)
@@ -52,10 +53,10 @@ a_write_that_a_reclaimed_delete_may_have_beaten_is_set_aside(Config) ->
 safe_strays_are_issued_again(Config) ->
     [A, _, C] = Nodes = ?config(nodes, Config),
     found(Nodes, #{tables => #{t => #{}, s => #{crdt => aw_set}}}),
-    Edit = fun(Node, Op) -> ok = on(Node, fun(Db) -> sexton:apply({Db, s}, ?R, key(s), Op) end) end,
+    Edit = fun(Node, Op) -> ok = table(Node, s, apply, [key(s), Op]) end,
     Assert = fun(Set) ->
         reclaimed(Nodes),
-        [?assertMatch({ok, {Set, _}}, on(Node, fun(Db) -> sexton:read({Db, s}, ?R, key(s)) end)) || Node <- Nodes]
+        [?assertMatch({ok, {Set, _}}, table(Node, s, read, [key(s)])) || Node <- Nodes]
     end,
     Edit(A, {add, old}),
     write(A, doomed, 1),
@@ -87,7 +88,7 @@ resolve_divergence(Config, Data, Expected) ->
     open(C, #{seeds => [A]}),
     until_status([A], #{stability => {error, {diverged, C}}}),
     until_status([C], #{stability => {error, {diverged, A}}}),
-    assert_says(db(C, explain), [A, "sexton:join(", "merge"]),
+    assert_mentions([A, "sexton:join(", "merge"], db(C, explain)),
     ok = write(A, group, 2, #{w => all}),
     write(C, outsider, 2),
     ?assertEqual({#{group => 2}, #{outsider => 2}}, {rows(A), rows(C)}),

@@ -3,6 +3,7 @@
 -module(overload_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [applier/1]).
 -import(sexton_cluster, [on/2]).
 -import(sexton_nodes, [call/2, call/4, until/1]).
 
@@ -102,14 +103,9 @@ flood_without(Node, Absent) ->
 
 a_subscriber_that_reads_nothing(Config) ->
     Node = alone(Config),
-    Subscribe = fun(Db) ->
-        Self = self(),
-        Pid = spawn(fun() -> Self ! sexton:subscribe({Db, t}), timer:sleep(infinity) end),
-        receive {ok, _} -> Pid end
-    end,
     [
         begin
-            Pid = on(Node, Subscribe),
+            Pid = sexton_cluster:idle_subscriber(Node),
             bounded(Node, 200 * ?MIB, fun() -> flood(Node, Count, Bytes) end),
             Last = fun() -> element(3, lists:last(element(2, process_info(Pid, messages)))) end,
             until(fun() -> call(Node, fun() -> Last() =:= reset end) end),
@@ -129,9 +125,6 @@ pair(Config) ->
     Nodes = ?config(nodes, Config),
     sexton_cluster:found(Nodes, ?OPTIONS),
     Nodes.
-
-applier(Db) ->
-    whereis(sexton_registry:process(Db, applier)).
 
 flood(Node, Count, Bytes) ->
     ok = on(Node, fun(Db) ->

@@ -4,8 +4,10 @@
 
 -include("sexton_test.hrl").
 
--import(sexton_case, [open/1, open/2, table/1, table/2, table/3, value/2, key/1, each_key/3, status/1]).
--import(sexton_case, [assert_mentions/2]).
+-import(sexton_case, [
+    open/1, open/2, table/1, table/2, table/3, value/2, key/1, each_key/3, status/1, assert_mentions/2, reopen/1,
+    reopen/2
+]).
 -import(sexton_nodes, [until/1]).
 
 %% A group whose other founder never turns up.
@@ -83,8 +85,7 @@ idle_until_the_first_write(Config) ->
 an_emptied_history_is_not_idle_after_a_reopen(Config) ->
     with_tombstone(Config, #{}),
     {ok, _} = sexton:compact(db),
-    ok = sexton:close(db),
-    open(Config),
+    reopen(Config),
     ?assertEqual(0, status(history)),
     ?assertMatch({ok, #{discarded := 1}}, sexton:reclaim(db)).
 
@@ -105,8 +106,7 @@ clustering_alone_licenses_nothing(Config) ->
             with_tombstone(Config, Options),
             assert_stalled(no_members),
             ?assertEqual(1, status(tombstones)),
-            ok = sexton:close(db),
-            open(Config, #{cluster => false}),
+            reopen(Config, #{cluster => false}),
             ?assertMatch({ok, #{discarded := 1}}, sexton:reclaim(db)),
             ok = sexton:close(db),
             ok = sexton:destroy(sexton_case:dir(Config))
@@ -143,7 +143,7 @@ no_applier(Config) ->
     after
         sys:resume(Supervisor)
     end,
-    until(fun() -> is_pid(sexton_case:applier()) andalso element(1, sexton:reclaim(db)) =:= ok end),
+    until(fun() -> is_pid(sexton_case:applier(db)) andalso element(1, sexton:reclaim(db)) =:= ok end),
     ?assertEqual(0, status(tombstones)).
 
 a_lone_member(Config) ->

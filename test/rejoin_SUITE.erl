@@ -144,11 +144,7 @@ a_subscriber_hears_of_the_rejoin(Config) ->
     overwrite(A, 5 * ?KEYS),
     write(A, last, 1),
     until_condensed([A, B], C),
-    Listener = on(C, fun(Db) ->
-        Caller = self(),
-        spawn(fun() -> {ok, _} = sexton:subscribe({Db, t}), Caller ! {subscribed, self()}, timer:sleep(infinity) end),
-        receive {subscribed, Pid} -> Pid end
-    end),
+    Listener = sexton_cluster:idle_subscriber(C),
     heal(),
     until(fun() ->
         {messages, Messages} = sexton_nodes:call(C, erlang, process_info, [Listener, messages]),

@@ -3,7 +3,7 @@
 
 -export([on_both_storages/1, set_storage/2, setup/1, cleanup/1, quick_or_long/2]).
 -export([dir/1, dir/2, open/1, open/2, table/1, table/2, table/3, value/2, pairs/1, key/1, each_key/3, status/1]).
--export([applier/0, kill_applier/0, while_suspended/1, in_background/1, result/1, elsewhere/1]).
+-export([applier/1, kill_applier/0, kill/1, while_suspended/1, in_background/1, result/1, elsewhere/1]).
 -export([assert_badarg/2, assert_mentions/2, reopen/1, reopen/2]).
 -export([start_owner/2, in_own_vm/1, around_a_sweep/1, assert_disk_shrinks/2]).
 
@@ -94,17 +94,21 @@ each_key(Table, Count, Op) ->
 status(Key) ->
     maps:get(Key, sexton:status(db)).
 
-applier() ->
-    whereis(sexton_registry:process(db, applier)).
+applier(Db) ->
+    whereis(sexton_registry:process(Db, applier)).
 
 kill_applier() ->
-    Monitor = monitor(process, applier()),
-    exit(applier(), kill),
+    kill(applier(db)).
+
+%% Returns once the process has gone.
+kill(Pid) ->
+    Monitor = monitor(process, Pid),
+    exit(Pid, kill),
     receive {'DOWN', Monitor, _, _, _} -> ok end.
 
 %% Runs `Fun' while nothing leaves the applier's queue.
 while_suspended(Fun) ->
-    Applier = applier(),
+    Applier = applier(db),
     ok = sys:suspend(Applier),
     try Fun() after sys:resume(Applier) end.
 
@@ -128,6 +132,7 @@ start_owner(Name, Options) ->
     [unlink(Owner) || {ok, Owner} <- [Started]],
     Started.
 
+%% That VM has no distribution, and ends by `kill -9'.
 in_own_vm(Fun) ->
     Node = sexton_nodes:start_undistributed(hd(sexton_nodes:names(1))),
     ok = sexton_nodes:call(Node, logger, set_primary_config, [level, critical]),
@@ -156,5 +161,8 @@ assert_badarg(Cause, Fun) ->
             assert_mentions([Cause], [hd(string:split(Text, "\n")) || Text <- Causes])
     end.
 
+%% An atom stands for its name.
 assert_mentions(Phrases, Text) ->
-    ?assertEqual([], [Phrase || Phrase <- Phrases, string:find(Text, Phrase) =:= nomatch], lists:flatten(Text)).
+    Spelled = [if is_atom(Phrase) -> atom_to_binary(Phrase); true -> Phrase end || Phrase <- Phrases],
+    Missing = [Phrase || Phrase <- Spelled, string:find(Text, Phrase) =:= nomatch],
+    ?assertEqual([], Missing, unicode:characters_to_list(Text)).

@@ -9,7 +9,7 @@
 -export([table/3, table/4, read/3, restart/2, traffic/1, split/1, found_three/2, remove_unawares/2]).
 -export([eventually/2, until_each/3, until_status/2, until_read/3, until_members/1]).
 -export([converged/1, reclaimed/1, rounds_pass/2]).
--export([start_load/2, stop_load/1, logged/1, stall_events/1, assert_says/2]).
+-export([idle_subscriber/1, start_load/2, stop_load/1, logged/1, stall_events/1]).
 
 -import(sexton_nodes, [call/2, call/4, until/1]).
 
@@ -327,6 +327,17 @@ rounds_pass({Node, Peer}, Millis) ->
     End = Seen() + Millis,
     until(fun() -> Seen() >= End end).
 
+%%% Subscribers
+
+%% A process that has subscribed to the table, and reads none of its messages.
+idle_subscriber(Node) ->
+    on(Node, fun(Db) ->
+        Caller = self(),
+        Pid = spawn(fun() -> Caller ! {self(), sexton:subscribe({Db, t})}, receive after infinity -> ok end end),
+        {ok, _} = receive {Pid, Subscribed} -> Subscribed end,
+        Pid
+    end).
+
 %%% Load
 
 %% Calls `Step(Db, N)' on a node, for N from 1 and without a pause.
@@ -354,7 +365,3 @@ logged(Node) ->
 
 stall_events(Node) ->
     call(Node, sexton_observer, stall_events, []).
-
-assert_says(Text, Parts) ->
-    Missing = [Part || Part <- Parts, string:find(Text, if is_atom(Part) -> key(Part); true -> Part end) =:= nomatch],
-    ?assertEqual([], Missing, Text).

@@ -115,6 +115,14 @@ subscriptions_outlive_the_applier(Config) ->
      || N <- lists:seq(1, 30)
     ].
 
+subscriptions_outlive_the_feed(Config) ->
+    T = table(Config, ?LWW),
+    {ok, Ref} = sexton:subscribe(T),
+    exit(whereis(sexton_registry:process(db, feed)), kill),
+    ?assertEqual([], until_reset(Ref)),
+    ok = sexton:put(T, ?R, key(1), 1),
+    ?assertEqual([key(1)], [Key || #{key := Key} <- drain(T, Ref)]).
+
 %% The case itself is the subscriber that does not read. The writes return all the same.
 a_slow_subscriber_is_reset(Config) ->
     T = table(Config, ?LWW, #{durability => buffered}),
@@ -171,11 +179,3 @@ until_marker(Ref) ->
         #{realm := <<"marker">>} -> [];
         Message -> [Message | until_marker(Ref)]
     end.
-
-subscriptions_outlive_the_feed(Config) ->
-    T = table(Config, ?LWW),
-    {ok, Ref} = sexton:subscribe(T),
-    exit(whereis(sexton_registry:process(map_get(db_name, sexton:info(T)), feed)), kill),
-    ?assertEqual([], until_reset(Ref)),
-    ok = sexton:put(T, ?R, key(1), 1),
-    ?assertEqual([key(1)], [Key || #{key := Key} <- drain(T, Ref)]).

@@ -2,9 +2,10 @@
 -module(versions_cluster_SUITE).
 -compile([export_all, nowarn_export_all]).
 
+-import(sexton_case, [assert_mentions/2]).
 -import(sexton_cluster, [
     found_three/2, open/2, close/1, restart/2, isolate/1, heal/0, on/2, db/2, db/3, table/3, table/4, write/3, write/4,
-    delete/2, read/2, read/3, fill/3, key/1, eventually/2, until_each/3, until_status/2, reclaimed/1, assert_says/2
+    delete/2, read/2, read/3, fill/3, key/1, eventually/2, until_each/3, until_status/2, reclaimed/1
 ]).
 
 -define(NODES, 4).
@@ -171,7 +172,7 @@ a_forgotten_snapshot_is_named_on_every_member(Config) ->
         {By, Before =< Since andalso Since =< Taken, Bytes div 20000}
     end,
     until_each(Nodes, {A, true, 100000 div 20000}, Named),
-    [assert_says(db(Node, explain), ["forgotten", A, "KiB", "sexton:release_snapshot("]) || Node <- Nodes],
+    [assert_mentions(["forgotten", A, "KiB", "sexton:release_snapshot("], db(Node, explain)) || Node <- Nodes],
     ok = db(B, release_snapshot, [forgotten]),
     reclaimed(Nodes).
 
@@ -183,9 +184,9 @@ a_budget_names_the_member_that_is_away(Config) ->
     sexton_nodes:kill(C),
     {over_budget, Plan} = Reason = put_until_refused(A),
     ?assertMatch(#{fits := false, no_quorum := true, absent := [C]}, Plan),
-    [assert_says(Text, ["budget", C]) || Text <- [sexton:format_error(Reason), db(A, explain)]],
+    [assert_mentions(["budget", C], Text) || Text <- [sexton:format_error(Reason), db(A, explain)]],
     put_until_refused(B),
-    assert_says(table(A, explain, [key(doomed)]), ["is live"]),
+    assert_mentions(["is live"], table(A, explain, [key(doomed)])),
     delete(A, doomed),
     eventually({error, not_found}, fun() -> read(B, doomed, #{r => 1}) end),
     restart(C, #{}),
