@@ -70,7 +70,7 @@ a_mix_project_makes_a_release(Config) ->
         "{:ok, _} = Application.ensure_all_started(:tokens);"
         ":ok = Tokens.revoke(\"alice\", Tokens.issue(\"alice\"));"
         "IO.inspect(:sexton.reclaim(:auth))",
-    Output = succeed(move("_build/test/rel/tokens", Project), bare(Config), ["bin/tokens", "eval", Calls]),
+    Output = succeed(move("_build/test/rel/tokens", Project), host(Config), ["bin/tokens", "eval", Calls]),
     assert_mentions(["discarded: 1"], Output).
 
 a_missing_tool_is_one_sentence(Config) ->
@@ -103,7 +103,7 @@ use_tokens(Release, Config) ->
     Boot = fun(Code) ->
         %% Not as arguments: under dash, rebar3 3.19's start script splits those at each "f".
         Flags = lists:append([" '" ++ Flag ++ "'" || Flag <- eval_flags(Code)]),
-        succeed(Release, [{"ERL_ZFLAGS", Flags} | bare(Config)], ["bin/tokens"])
+        succeed(Release, [{"ERL_ZFLAGS", Flags} | host(Config)], ["bin/tokens"])
     end,
     Holding = fun(Name) -> files_holding(Name, filename:join(Release, "data")) end,
     Boot(
@@ -145,6 +145,16 @@ move(Release, Project) ->
     ok = file:rename(filename:join(Project, Release), Moved),
     ok = file:del_dir_r(Project),
     Moved.
+
+%% What a machine that runs a release has. The examples use `crypto', and no release carries OpenSSL. An Erlang/OTP
+%% that brings its own, as conda's does, finds it by a relative path that does not lead there from the release.
+host(Config) ->
+    Lib = filename:join(?config(dir, Config), "lib" ++ integer_to_list(erlang:unique_integer([positive]))),
+    ok = file:make_dir(Lib),
+    Beside = filename:dirname(code:root_dir()),
+    Libraries = filelib:wildcard("libcrypto.so*", Beside),
+    [ok = file:make_symlink(filename:join(Beside, Name), filename:join(Lib, Name)) || Name <- Libraries],
+    [{"LD_LIBRARY_PATH", Lib} || Libraries =/= []] ++ bare(Config).
 
 bare(Config) ->
     only([], Config).
