@@ -56,7 +56,7 @@ ROWS ?= $(if $(QUICK),20000,1000000)
 TRIALS ?= $(if $(QUICK),1,3)
 BENCH_DIR ?= _build/bench
 RESULTS ?= $(wildcard $(BENCH_DIR)/results/*.json)
-BENCH_HELPERS = bondy_frames quorum_model sexton_cluster sexton_files sexton_observer
+BENCH_HELPERS = bondy_frames quorum_model sexton_cluster sexton_files sexton_observer sexton_os
 BENCH_SOURCES = $(BENCH_HELPERS:%=test/%.erl) test/bench/*.erl
 
 # QUICK=1 takes a few minutes. ONLY=read,open chooses suites or cases, and ONLY=-scale leaves one out.

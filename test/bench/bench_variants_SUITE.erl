@@ -1,11 +1,11 @@
-%% Other shapes of data, and other clusters.
+%% Other shapes of data, other clusters, and calls from Elixir.
 -module(bench_variants_SUITE).
 
--export([all/0, shapes/1, members/1, partisan/1]).
+-export([all/0, shapes/1, members/1, partisan/1, elixir/1]).
 
 -define(LARGE_VALUE, 100000).
 
-all() -> [shapes, members, partisan].
+all() -> [shapes, members, partisan, elixir].
 
 shapes(_Config) ->
     Rows = bench:rows() div 10,
@@ -58,4 +58,47 @@ cluster(Transport, Count, Over) ->
         Row = fun(What) -> #{label => lists:concat([Count, " members", Over, ", ", What]), unit => per_second} end,
         bench:bound(Row("until all hold a twentieth of the rows"), Fills),
         bench:bound(Row("`w => all`, 64 callers"), bench:pick(rate, Puts))
+    end).
+
+%% The module is compiled beside the others, where the nodes find it. It calls nothing of Elixir's own.
+elixir(_Config) ->
+    Ebin = filename:dirname(code:which(?MODULE)),
+    case sexton_os:run(Ebin, [], ["elixir", "--version"]) of
+        {0, _} ->
+            Sexton = filename:dirname(code:which(sexton)),
+            Source = sexton_os:source("test/bench/bench_elixir.ex"),
+            sexton_os:succeed(Ebin, [], ["elixirc", "--warnings-as-errors", "-pa", Sexton, Source]),
+            bench:compare('Elixir.BenchElixir', elixir_rows(), fun elixir_trial/1);
+        _ ->
+            {skip, "no elixir on PATH runs on this Erlang/OTP"}
+    end.
+
+elixir_rows() ->
+    Note = "A tenth of the rows, by `{db, table}`. Elixir gives keyword lists and a struct, and Erlang maps.",
+    [
+        #{key => Key, label => "From Elixir, " ++ Label, unit => Unit, peers => [bench_erlang], note => Note}
+     || {Key, Label, Unit} <- [
+            {queued, "`apply_async` then `await`", per_second},
+            {durable, "durable `put`, 1 caller", per_second},
+            {read, "`read`", seconds},
+            {fold, "`fold`, rows", per_second}
+        ]
+    ].
+
+elixir_trial(Side) ->
+    Count = max(1, bench:rows() div 10),
+    bench_trial:empty(bench_sexton, 1, #{tables => [rows]}, fun([Node]) ->
+        Figures = bench_trial:on(Node, Side, fun(Table) ->
+            {Put, Block} = {fun Side:put_async/3, bench_rows:block(1, Count)},
+            Queuing = bench_timing:seconds(fun() ->
+                ok = bench_rows:each(fun(Key, Value) -> Put(Table, Key, Value) end, Block),
+                Side:await(Table)
+            end),
+            Read = bench_work:reads(Side, Table, lists:seq(1, Count)),
+            {Folding, Count} = bench_timing:timed(fun() -> Side:fold(Table, fun(_, _, Sum) -> Sum + 1 end, 0) end),
+            #{queued => Count / Queuing, read => Read, fold => Count / Folding}
+        end),
+        #{calls := Calls, rate := Durable} = bench_work:puts(Side, Node, put, 1, Count),
+        ok = bench_trial:check(Side, [Node], [{1, Count + Calls}]),
+        Figures#{durable => Durable}
     end).
