@@ -21,6 +21,8 @@
 -export_type([db/0, table/0, options/0, crdt/0, op/0, hlc/0, row/0, quorum/0, stall/0, status/0, stray/0]).
 -export_type([change/0, plan/0, receipt/0, target/0]).
 
+-import(sexton_resolve, [with_db/2, with_table/2, with_options/3]).
+
 -include("sexton.hrl").
 
 -type db() :: sexton_registry:db() | atom().
@@ -110,7 +112,7 @@ open(Name, Options) when is_atom(Name) ->
             Error
     end;
 open(_, _) ->
-    sexton_error:badarg("the database's name must be an atom").
+    sexton_args:badarg("the database's name must be an atom").
 
 %% @doc Commits what is queued, and returns once the directory is free. Closing twice is fine.
 -spec close(db()) -> ok.
@@ -121,12 +123,12 @@ close(Db) ->
 %% @doc A database for your own supervision tree. The options are those of {@link open/2}, and `name'.
 -spec child_spec(options()) -> supervisor:child_spec().
 child_spec(Options) ->
-    case lists:keytake(name, 1, sexton_options:pairs(Options)) of
+    case lists:keytake(name, 1, sexton_options:anchored(Options)) of
         {value, {name, Name}, Rest} when is_atom(Name) ->
             Start = {sexton_db_sup, start_link, [Name, Rest]},
             #{id => {?MODULE, Name}, start => Start, restart => transient, type => supervisor};
         _ ->
-            sexton_error:badarg("the options must give the database's name, an atom")
+            sexton_args:badarg("the options must give the database's name, an atom")
     end.
 
 -spec open_table(db(), atom()) -> {ok, table()} | error().
@@ -149,7 +151,7 @@ open_table(Db, Name, Options) when is_atom(Name) ->
         end
     end);
 open_table(_, _, _) ->
-    sexton_error:badarg("the table's name must be an atom").
+    sexton_args:badarg("the table's name must be an atom").
 
 %% @doc Changes a table's `ttl' for later writes, or its `versions', on every member.
 -spec alter_table(table(), options()) -> ok | error().
@@ -185,7 +187,7 @@ info(Db) when is_atom(Db); is_record(Db, sexton_db) ->
         end
     end);
 info(Table) ->
-    sexton_data:with_table(Table, fun(#sexton_table{name = Name, db = Db, crdt = Crdt} = Found) ->
+    with_table(Table, fun(#sexton_table{name = Name, db = Db, crdt = Crdt} = Found) ->
         Info = #{kind => table, name => Name, db_name => Db, entity_type => Name, crdt => Crdt},
         case of_table(Found, fun(Id) -> {settings, Id} end) of
             {ok, {Ttl, {R, W, Budget}}} -> Info#{ttl => Ttl, versions => #{r => R, w => W, budget => Budget}};
@@ -255,7 +257,7 @@ await(Table, Options) -> sexton_data:await(Table, Options).
 %% @doc The same as {@link await/1}. For programs written against `bondy_db'.
 -spec await(table(), realm(), key()) -> ok | error().
 await(Table, Realm, Key) ->
-    sexton_error:check_cell(Realm, Key),
+    sexton_args:check_cell(Realm, Key),
     await(Table).
 
 -spec apply_batch(table(), realm(), key(), [op()]) -> ok | error().
@@ -294,17 +296,12 @@ reconcile(Table, Realm, Key, Value) -> reconcile(Table, Realm, Key, Value, #{}).
 
 %% @doc Sets a register unless it holds exactly this value. The read and the write are not atomic.
 -spec reconcile(table(), realm(), key(), term(), options()) -> ok | error().
-reconcile(Table, Realm, Key, Value, Options) ->
-    case read(Table, Realm, Key) of
-        {ok, {Value, _}} -> apply_batch(Table, Realm, Key, [], Options);
-        {error, Reason} when Reason =/= not_found -> {error, Reason};
-        _ -> put(Table, Realm, Key, Value, Options)
-    end.
+reconcile(Table, Realm, Key, Value, Options) -> sexton_data:reconcile(Table, Realm, Key, Value, Options).
 
 %% @doc A fresh timestamp from the database's clock, which never goes back, across restarts too.
 -spec tick(table()) -> hlc() | error().
 tick(Table) ->
-    sexton_data:with_table(Table, fun(#sexton_table{native = Native}) ->
+    with_table(Table, fun(#sexton_table{native = Native}) ->
         case sexton_nif:tick(Native) of
             {ok, Hlc} -> Hlc;
             miss -> case sexton_call:request(Native, tick, infinity) of {ok, Hlc} -> Hlc; Error -> Error end
@@ -356,34 +353,34 @@ fold_all(Table, Fun, Acc, Options) -> sexton_read:fold(Table, all, <<>>, infinit
 unfold_key(Folded) ->
     case is_binary(Folded) andalso binary:split(Folded, <<0>>) of
         [Realm, Key] -> {Realm, Key};
-        _ -> sexton_error:badarg("not a key from sexton:fold_all/4")
+        _ -> sexton_args:badarg("not a key from sexton:fold_all/4")
     end.
 
 %% @doc Always 1, since a database is one shard. For programs written against `bondy_db'.
 -spec shard_count(table()) -> 1 | error().
-shard_count(Table) -> sexton_data:with_table(Table, fun(_) -> 1 end).
+shard_count(Table) -> with_table(Table, fun(_) -> 1 end).
 
 %% @doc Always 0. For programs written against `bondy_db'.
 -spec shard_for(table(), realm(), key()) -> 0 | error().
 shard_for(Table, Realm, Key) ->
-    sexton_error:check_cell(Realm, Key),
-    sexton_data:with_table(Table, fun(_) -> 0 end).
+    sexton_args:check_cell(Realm, Key),
+    with_table(Table, fun(_) -> 0 end).
 
 %% @doc Sends the caller `{sexton, Ref, Change}' for each change to the table, or `{sexton, Ref, reset}'
 %% where changes were skipped.
 -spec subscribe(table()) -> {ok, reference()} | error().
-subscribe(Table) -> sexton_data:with_table(Table, fun sexton_feed:subscribe/1).
+subscribe(Table) -> with_table(Table, fun sexton_feed:subscribe/1).
 
 -spec unsubscribe(reference()) -> ok.
 unsubscribe(Ref) when is_reference(Ref) -> sexton_feed:unsubscribe(Ref);
-unsubscribe(_) -> sexton_error:badarg("not a reference from sexton:subscribe/1").
+unsubscribe(_) -> sexton_args:badarg("not a reference from sexton:subscribe/1").
 
 %%% Versions and snapshots
 
 %% @doc The versions of a key that this member holds, newest first.
 -spec versions(table(), realm(), key()) -> {ok, [{{value, term()} | deleted, hlc()}]} | error().
 versions(Table, Realm, Key) ->
-    sexton_error:check_cell(Realm, Key),
+    sexton_args:check_cell(Realm, Key),
     of_table(Table, fun(Id) -> {versions, Id, Realm, Key} end).
 
 %% @doc What a sweep would drop from a versioned table now, and what holds the rest. It changes nothing.
@@ -427,7 +424,7 @@ erasures(Db) -> with_db(Db, fun sexton_status:erasures/1).
 await_ready(Db, Timeout) when Timeout =:= infinity; is_integer(Timeout), Timeout >= 0, Timeout < 1 bsl 32 ->
     with_db(Db, fun(#sexton_db{native = Native}) -> sexton_call:wait(Native, {await_ready}, Timeout) end);
 await_ready(_, _) ->
-    sexton_error:badarg("the timeout must be milliseconds or infinity").
+    sexton_args:badarg("the timeout must be milliseconds or infinity").
 
 -spec join(db(), node()) -> {ok, #{replayed := non_neg_integer(), set_aside := non_neg_integer()}} | error().
 join(Db, Node) -> join(Db, Node, #{}).
@@ -438,16 +435,16 @@ join(Db, Node) -> join(Db, Node, #{}).
     {ok, #{replayed := non_neg_integer(), set_aside := non_neg_integer()}} | error().
 join(Db, Node, Options) when is_atom(Node) ->
     Defaults = #{data => refuse, timeout => infinity},
-    sexton_data:with_options(Options, Defaults, fun(#{data := Data, timeout := Timeout}) ->
+    with_options(Options, Defaults, fun(#{data := Data, timeout := Timeout}) ->
         request(Db, {join, atom_to_binary(Node), Data}, Timeout)
     end);
 join(_, _, _) ->
-    sexton_error:badarg("the node must be an atom").
+    sexton_args:badarg("the node must be an atom").
 
 %% @doc Removes a member, dead or alive. A member that removes itself first hands over its events.
 -spec leave(db(), atom()) -> ok | error().
 leave(Db, Name) when is_atom(Name) -> request(Db, {leave, atom_to_binary(Name)});
-leave(_, _) -> sexton_error:badarg("the member's name must be an atom").
+leave(_, _) -> sexton_args:badarg("the member's name must be an atom").
 
 %% @doc The members' names, sorted, this one included.
 -spec members(db()) -> [atom()] | error().
@@ -492,7 +489,7 @@ explain(Db) -> with_db(Db, fun sexton_explain:database/1).
 
 %% @doc The text that {@link why/3} prints.
 -spec explain(table(), realm(), key()) -> string() | error().
-explain(Table, Realm, Key) -> sexton_data:with_table(Table, fun(Found) -> sexton_explain:cell(Found, Realm, Key) end).
+explain(Table, Realm, Key) -> with_table(Table, fun(Found) -> sexton_explain:cell(Found, Realm, Key) end).
 
 -spec metrics() -> binary().
 metrics() -> metrics(all).
@@ -539,12 +536,6 @@ destroy(Dir) -> sexton_nif:destroy(sexton_options:path(Dir)).
 
 %%% Internal
 
-with_db(Db, Fun) ->
-    case sexton_registry:db(Db) of
-        #sexton_db{} = Found -> Fun(Found);
-        Error -> Error
-    end.
-
 request(Db, Request) ->
     request(Db, Request, infinity).
 
@@ -555,7 +546,7 @@ when_serving(Db, Request) ->
     with_db(Db, fun(#sexton_db{native = Native}) -> serving(Native, Request) end).
 
 of_table(Table, Request) ->
-    sexton_data:with_table(Table, fun(#sexton_table{native = Native, id = Id}) -> serving(Native, Request(Id)) end).
+    with_table(Table, fun(#sexton_table{native = Native, id = Id}) -> serving(Native, Request(Id)) end).
 
 serving(Native, Request) ->
     sexton_call:serving(Native, ?TIMEOUT, fun() -> sexton_call:request(Native, Request, infinity) end).

@@ -43,6 +43,6 @@ point(Frontiers, Events, Now, Retired) ->
 
 -spec malformed() -> no_return().
 malformed() ->
-    sexton_error:badarg(
+    sexton_args:badarg(
         "frontiers must be #{Origin => MaxSeq} and events {Hlc, Origin, Seq}, of binaries and 64-bit integers"
     ).

@@ -28,7 +28,7 @@
 -define(SCOPE, "the scope or the cursor is malformed").
 
 %% A macro, since a fun would add to the cost of a cached read.
--define(NATIVE(Call, Cause), try sexton_nif:Call catch error:badarg -> sexton_error:badarg(Cause) end).
+-define(NATIVE(Call, Cause), try sexton_nif:Call catch error:badarg -> sexton_args:badarg(Cause) end).
 
 %% @doc Opens the directory `dir', which closes when `owner' (the caller) dies or no term holds the handle.
 %% `memory_budget' and `compression' are as for a database.
@@ -95,7 +95,7 @@ head(Handle, Bucket, Key, #{value_column := Wanted}) when is_boolean(Wanted) ->
             not_found
     end;
 head(_, _, _, _) ->
-    sexton_error:badarg("the options must be #{value_column => Boolean}").
+    sexton_args:badarg("the options must be #{value_column => Boolean}").
 
 %% @doc Stores all the frames or none. They survive a killed VM at once, and a power cut after {@link sync/1}.
 -spec put_batch(handle(), [put()]) -> ok | error().
@@ -107,7 +107,7 @@ write_batch(Handle, Puts, Deletes) when length(Puts) >= 0, length(Deletes) >= 0 
     Native = native(Handle),
     ?NATIVE(projection_write(Native, Puts, Deletes), ?CELLS);
 write_batch(_, _, _) ->
-    sexton_error:badarg("a batch must be a list").
+    sexton_args:badarg("a batch must be a list").
 
 -spec delete(handle(), binary(), binary()) -> ok.
 delete(Handle, Bucket, Key) -> sure(write_batch(Handle, [], [{Bucket, Key}])).
@@ -138,7 +138,7 @@ clear(Handle, {suffix, Index}) when is_atom(Index) ->
 clear(Handle, {entity, Table, Index}) when is_binary(Table), is_atom(Index) ->
     sure(sexton_nif:projection_clear(native(Handle), {entity, Table, atom_to_binary(Index)}));
 clear(_, _) ->
-    sexton_error:badarg("the scope must be {suffix, Index} or {entity, Table, Index}").
+    sexton_args:badarg("the scope must be {suffix, Index} or {entity, Table, Index}").
 
 -spec sweep(handle(), scope(), atom(), sexton:hlc()) -> swept().
 sweep(Handle, Scope, Crdt, Stable) -> sweep(Handle, Scope, Crdt, Stable, #{}).
@@ -167,7 +167,7 @@ sweep(Handle, Scope, Crdt, Stable, Options) when is_atom(Crdt), is_integer(Stabl
             batches(Batch, cursor(Options), Limit, maps:from_list([{cells, []} || List] ++ Zeros))
     end;
 sweep(_, _, _, _, _) ->
-    sexton_error:badarg("the type must be an atom, and the stability point a timestamp").
+    sexton_args:badarg("the type must be an atom, and the stability point a timestamp").
 
 batches(Batch, Cursor, Left, Before) ->
     case {Batch(Cursor, min(Left, ?BATCH)), Before} of
@@ -202,12 +202,12 @@ limit(Key, Options, Default) ->
     case is_map(Options) andalso maps:get(Key, Options, Default) of
         infinity -> ?UNLIMITED;
         Limit when is_integer(Limit), Limit >= 0 -> min(Limit, ?UNLIMITED);
-        _ -> sexton_error:badarg(["the options must be a map, and its ", atom_to_list(Key), " a count or infinity"])
+        _ -> sexton_args:badarg(["the options must be a map, and its ", atom_to_list(Key), " a count or infinity"])
     end.
 
 native(#projection{native = Native}) -> Native;
-native(_) -> sexton_error:badarg("not a handle from sexton_bondy_projection:open/4").
+native(_) -> sexton_args:badarg("not a handle from sexton_bondy_projection:open/4").
 
-sure({error, closed}) -> sexton_error:badarg("the projection is closed");
+sure({error, closed}) -> sexton_args:badarg("the projection is closed");
 sure({error, Reason}) -> error(Reason);
 sure(Result) -> Result.

@@ -70,7 +70,7 @@ enqueue(Native, Tag, Writes, Quorum, Ttl, Millis) ->
                 Result
         end
     catch
-        error:badarg -> sexton_error:bad_cell([{Realm, Key} || {_, Realm, Key, _} <- Writes])
+        error:badarg -> sexton_args:bad_cell([{Realm, Key} || {_, Realm, Key, _} <- Writes])
     end.
 
 %% The native side cannot learn the size of a binary that starts within a byte without copying it.

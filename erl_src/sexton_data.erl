@@ -1,7 +1,9 @@
 %% @private Writes, on behalf of `sexton'.
 -module(sexton_data).
 
--export([write/6, write_many/2, delete_range/5, erase/3, await/2, with/4, with_table/2, with_table/3, with_options/3]).
+-export([write/6, write_many/2, delete_range/5, erase/3, await/2, reconcile/5]).
+
+-import(sexton_resolve, [with/4, with_table/3, with_options/3]).
 
 -include("sexton.hrl").
 
@@ -12,7 +14,7 @@
 
 -spec write(sexton:table(), term(), term(), sexton:op(), wait | async, sexton:options()) -> result(ok).
 write(#sexton_table{native = Native}, Realm, Key, {batch, []}, Mode, Options) ->
-    sexton_error:check_cell(Realm, Key),
+    sexton_args:check_cell(Realm, Key),
     submit(Native, [], Mode, Options);
 write(#sexton_table{native = Native, id = Id, crdt = Crdt}, Realm, Key, Op, Mode, Options) ->
     case sexton_op:to_native(Crdt, Op) of
@@ -43,7 +45,7 @@ gather([{Name, Realm, Key, Op} | Rest], Seen, Gathered, Bytes, Options) ->
     Resume = fun(Table) -> gather([{Table, Realm, Key, Op} | Rest], Seen, Gathered, Bytes, Options) end,
     with_table(Name, Options, Resume);
 gather(_, _, _, _, _) ->
-    sexton_error:badarg("the writes must be a list of {Table, Realm, Key, Op}").
+    sexton_args:badarg("the writes must be a list of {Table, Realm, Key, Op}").
 
 submit(Native, Writes, Mode, Options) when Options =:= #{} ->
     sexton_call:write(Native, Writes, Mode, {default, default, ?TIMEOUT});
@@ -53,9 +55,29 @@ submit(Native, Writes, Mode, Options) ->
         sexton_call:write(Native, Writes, if W =:= 1; W =:= default -> Mode; true -> wait end, {W, Ttl, Timeout})
     end).
 
+-spec reconcile(sexton:table(), term(), term(), term(), sexton:options()) -> result(ok).
+reconcile(Name, Realm, Key, Value, Options) ->
+    with(Name, Options, ?WRITE, fun(Table, #{w := W, timeout := Timeout}) ->
+        case sexton_read:read(Table, Realm, Key, #{timeout => Timeout}) of
+            {ok, {Value, _}} -> confirm(Table, W, Timeout);
+            {error, Reason} when Reason =/= not_found -> {error, Reason};
+            _ -> write(Table, Realm, Key, {set, Value}, wait, Options)
+        end
+    end).
+
+%% A value that is left alone must be held as widely as a write of it would be.
+confirm(#sexton_table{native = Native, id = Id} = Table, default, Timeout) ->
+    case sexton_nif:needs_quorum(Native, Id, w) andalso sexton_call:request(Native, {settings, Id}, Timeout) of
+        {ok, {_, {_, W, _}}} -> confirm(Table, W, Timeout);
+        false -> confirm(Table, 1, Timeout);
+        Error -> Error
+    end;
+confirm(#sexton_table{native = Native}, W, Timeout) ->
+    sexton_call:write(Native, [], wait, {W, default, Timeout}).
+
 -spec delete_range(sexton:table(), term(), term(), term(), sexton:options()) -> result(ok).
 delete_range(Name, Realm, Low, High, Options) ->
-    sexton_error:check_bounds(Realm, Low, High),
+    sexton_args:check_bounds(Realm, Low, High),
     with_table(Name, Options, fun(#sexton_table{native = Native, id = Id}) ->
         submit(Native, [{Id, Realm, Low, {clear_range, High}}], wait, Options)
     end).
@@ -77,14 +99,14 @@ ranges([{Table, Realm} | Rest], Native, Ranges, Fun) ->
     ranges([{Table, Realm, <<>>, infinity} | Rest], Native, Ranges, Fun);
 ranges([Target | Rest], Native, Ranges, Fun) when tuple_size(Target) =:= 3; tuple_size(Target) =:= 4 ->
     High = if tuple_size(Target) =:= 4 -> element(4, Target); true -> infinity end,
-    sexton_error:check_bounds(element(2, Target), element(3, Target), High),
+    sexton_args:check_bounds(element(2, Target), element(3, Target), High),
     case sexton_registry:table(element(1, Target)) of
         #sexton_table{native = Native, id = Id} -> ranges(Rest, Native, [setelement(1, Target, Id) | Ranges], Fun);
         #sexton_table{} -> {error, several_databases};
         Error -> Error
     end;
 ranges(_, _, _, _) ->
-    sexton_error:badarg("the targets must be a list of {T, Realm}, {T, Realm, Key} or {T, Realm, Low, High}").
+    sexton_args:badarg("the targets must be a list of {T, Realm}, {T, Realm, Key} or {T, Realm, Low, High}").
 
 -spec await(sexton:table(), sexton:options()) -> result(ok).
 await(Name, Options) ->
@@ -99,42 +121,3 @@ await(Name, Options) ->
             Error -> Error
         end
     end).
-
--spec with(sexton:table(), sexton:options(), map(), fun((sexton_registry:table(), map()) -> T)) -> result(T).
-with(Name, Options, Defaults, Fun) ->
-    with_options(Options, Defaults, fun(Checked) ->
-        with_table(Name, Checked, fun(Table) -> Fun(Table, Checked) end)
-    end).
-
--spec with_table(sexton:table(), fun((sexton_registry:table()) -> T)) -> result(T).
-with_table(Name, Fun) ->
-    with_table(Name, #{}, Fun).
-
--spec with_table(sexton:table(), sexton:options(), fun((sexton_registry:table()) -> T)) -> result(T).
-with_table(Name, Options, Fun) ->
-    case sexton_registry:table(Name) of
-        #sexton_table{} = Table -> Fun(Table);
-        {error, bootstrapping} -> with_table_to_come(Name, Options, Fun);
-        Error -> Error
-    end.
-
-with_table_to_come({Db, _} = Name, Options, Fun) ->
-    Given = [Pair || {timeout, _} = Pair <- sexton_options:pairs(Options)],
-    with_options(Given, #{timeout => ?TIMEOUT}, fun(#{timeout := Timeout}) ->
-        case sexton_registry:db(Db) of
-            #sexton_db{native = Native} ->
-                case sexton_call:wait(Native, {await_serving}, Timeout) of
-                    ok -> with_table(Name, Options, Fun);
-                    Error -> Error
-                end;
-            Error ->
-                Error
-        end
-    end).
-
--spec with_options(sexton:options(), map(), fun((map()) -> T)) -> result(T).
-with_options(Options, Defaults, Fun) ->
-    case sexton_options:call(Options, Defaults) of
-        {ok, Checked} -> Fun(Checked);
-        Error -> Error
-    end.

@@ -1,7 +1,7 @@
-%% @private Errors in words: conditions with their remedy, and the cause of a `badarg'.
+%% @private Errors in words, each with its remedy.
 -module(sexton_error).
 
--export([format/1, badarg/1, check_cell/2, check_bounds/3, bad_cell/1, format_error/2]).
+-export([format/1]).
 
 -spec format(term()) -> string().
 format({error, Reason}) ->
@@ -111,6 +111,7 @@ sentence(not_a_projection) -> "The directory holds something other than a Sexton
 sentence(no_frontier) -> "Some member lacks even the oldest logged event. Let it catch up, or remove it.";
 sentence({shard_count_mismatch, [{requested, _}, {existing, Count}]}) ->
     io_lib:format("The database's tables and indexes share ~b shards. Give each that count.", [Count]);
+sentence({unknown_shard, Shard}) -> io_lib:format("There is no shard ~tP. Use one below the count.", [Shard, 10]);
 sentence({invalid_table_name, Name}) ->
     ["The name ", names([Name]), " holds a slash or a dollar sign. Choose another."];
 sentence({newer_format, Found, Known}) ->
@@ -130,34 +131,3 @@ start_or_leave() ->
 
 names(Names) ->
     lists:join(", ", [io_lib:format("~tw", [Name]) || Name <- Names]).
-
--spec check_cell(term(), term()) -> ok.
-check_cell(Realm, _Key) when not is_binary(Realm) ->
-    badarg("the realm must be a binary");
-check_cell(_Realm, Key) when not is_binary(Key) ->
-    badarg("the key must be a binary");
-check_cell(Realm, _Key) ->
-    case binary:match(Realm, <<0>>) of
-        nomatch -> ok;
-        _ -> badarg("the realm must not hold a NUL byte")
-    end.
-
--spec check_bounds(term(), term(), term()) -> ok.
-check_bounds(Realm, Low, High) when is_binary(High); High =:= infinity -> check_cell(Realm, Low);
-check_bounds(_, _, _) -> badarg("the upper bound must be a binary or infinity").
-
-%% Finds out why the native side refused one of these realms and keys.
--spec bad_cell([{term(), term()}]) -> no_return().
-bad_cell(Cells) ->
-    lists:foreach(fun({Realm, Key}) -> check_cell(Realm, Key) end, Cells),
-    badarg("the table handle is not one that sexton:open_table/3 gave").
-
-%% The arguments are left out, since they may hold a user's values.
--spec badarg(unicode:chardata()) -> no_return().
-badarg(Cause) ->
-    erlang:error(badarg, none, [{error_info, #{module => ?MODULE, cause => unicode:characters_to_binary(Cause)}}]).
-
-%% The shell calls this to print the cause.
--spec format_error(term(), erlang:stacktrace()) -> #{general => binary()}.
-format_error(_Reason, [{_, _, _, Info} | _]) ->
-    #{general => map_get(cause, proplists:get_value(error_info, Info))}.

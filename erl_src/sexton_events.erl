@@ -19,7 +19,8 @@ start_link(Db) ->
 
 -spec failed(sexton_registry:db(), term()) -> ok.
 failed(Db, Reason) ->
-    emit(Db, [storage, failed], #{count => 1}, #{reason => Reason}),
+    %% The applier calls this, and a handler may well ask it for the status.
+    _ = spawn(fun() -> emit(Db, [storage, failed], #{count => 1}, #{reason => Reason}) end),
     log(error, Db, ["Writes have stopped while the storage reopens. ", sexton_error:format(Reason)]).
 
 -spec recovered(sexton_registry:db()) -> ok.

@@ -29,7 +29,7 @@ database(#sexton_db{name = Db} = Found) ->
 %% The key is left out of the text, which may end up in a log.
 -spec cell(sexton_registry:table(), binary(), binary()) -> string() | {error, term()}.
 cell(#sexton_table{db = Db, native = Native, id = Id} = Table, Realm, Key) ->
-    sexton_error:check_cell(Realm, Key),
+    sexton_args:check_cell(Realm, Key),
     case sexton_call:request(Native, {inspect, Id, Realm, Key}, infinity) of
         {ok, Inspected} ->
             Cell = Inspected#{live => element(1, sexton:read(Table, Realm, Key, #{r => 1})) =:= ok},

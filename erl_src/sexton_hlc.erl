@@ -36,10 +36,10 @@ peek(Clock) ->
 encode(Millis, Counter) when Millis bsr 48 =:= 0, Counter bsr 16 =:= 0 ->
     (Millis bsl 16) bor Counter;
 encode(_, _) ->
-    sexton_error:badarg("the milliseconds must fit in 48 bits, and the counter in 16").
+    sexton_args:badarg("the milliseconds must fit in 48 bits, and the counter in 16").
 
 -spec decode(sexton:hlc()) -> {non_neg_integer(), 0..65535}.
 decode(Hlc) when is_integer(Hlc), Hlc >= 0, Hlc < 1 bsl 64 ->
     {Hlc bsr 16, Hlc band 16#ffff};
 decode(_) ->
-    sexton_error:badarg("the timestamp must be an integer that fits in 64 bits").
+    sexton_args:badarg("the timestamp must be an integer that fits in 64 bits").

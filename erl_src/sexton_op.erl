@@ -75,7 +75,7 @@ edit(_Crdt, Op) when element(1, Op) =:= apply -> {error, {unsupported, nested_op
 edit(Crdt, Op) ->
     case is_op(Op) of
         true -> {error, {bad_op, Crdt}};
-        false -> sexton_error:badarg(io_lib:format("not an operation of a ~s, or of any other table", [Crdt]))
+        false -> sexton_args:badarg(io_lib:format("not an operation of a ~s, or of any other table", [Crdt]))
     end.
 
 is_op({Tag, _}) when Tag =:= set; Tag =:= add; Tag =:= rmv -> true;

@@ -1,7 +1,7 @@
 %% @private Checks options, and fills in their defaults.
 -module(sexton_options).
 
--export([database/1, native/2, table/2, settings/1, call/2, pairs/1, path/1]).
+-export([database/1, native/2, table/2, settings/1, call/2, pairs/1, anchored/1, path/1]).
 -export_type([database/0, settings/0]).
 
 -type database() :: #{atom() => term()}.
@@ -112,7 +112,11 @@ crdt(Table, Database) ->
 
 -spec call(sexton:options(), #{atom() => term()}) -> {ok, #{atom() => term()}} | {error, term()}.
 call(Given, Defaults) ->
-    attempt(fun() -> maps:merge(Defaults, checked(Given, maps:keys(Defaults))) end).
+    Put = fun({Key, Value}, Options) ->
+        require(is_map_key(Key, Options), {unknown_option, Key}),
+        Options#{Key := value(Key, Value)}
+    end,
+    attempt(fun() -> lists:foldl(Put, Defaults, pairs(Given)) end).
 
 %% In a keyword list the first entry for a key counts.
 -spec pairs(term()) -> [{term(), term()}].
@@ -123,18 +127,33 @@ pairs(Options) ->
     maps:to_list(maps:from_list(lists:reverse(proplists:unfold(Options)))).
 
 require_pairs(true) -> ok;
-require_pairs(false) -> sexton_error:badarg("options must be a map or a keyword list").
+require_pairs(false) -> sexton_args:badarg("options must be a map or a keyword list").
 
 is_pairs([{_, _} | Rest]) -> is_pairs(Rest);
 is_pairs([Flag | Rest]) when is_atom(Flag) -> is_pairs(Rest);
 is_pairs(Rest) -> Rest =:= [].
+
+%% The options for a supervisor to keep, so that a restart finds the same directory wherever the VM has gone.
+-spec anchored(sexton:options()) -> [{term(), term()}].
+anchored(Options) ->
+    lists:map(fun anchor/1, pairs(Options)).
+
+anchor({dir, Dir}) ->
+    case is_path(Dir) andalso filename:pathtype(Dir) of
+        relative -> {dir, path(Dir)};
+        _ -> {dir, Dir}
+    end;
+anchor({topology_opts, #{dir := _} = Placement}) ->
+    {topology_opts, maps:from_list(anchored(Placement))};
+anchor(Pair) ->
+    Pair.
 
 %% An absolute path, as the bytes that the file system takes.
 -spec path(term()) -> binary().
 path(Path) ->
     case is_path(Path) of
         true -> filename:absname(filename:join(<<".">>, Path));
-        false -> sexton_error:badarg("a directory must be a non-empty string or binary without NUL")
+        false -> sexton_args:badarg("a directory must be a non-empty string or binary without NUL")
     end.
 
 is_path(Path) when is_binary(Path) -> Path =/= <<>> andalso binary:match(Path, <<0>>) =:= nomatch;

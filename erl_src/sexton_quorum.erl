@@ -43,4 +43,4 @@ apply_plan(Plan, Cluster) ->
     checked(sexton_nif:quorum_apply(Plan, Cluster)).
 
 checked({ok, Result}) -> Result;
-checked({error, Cause}) -> sexton_error:badarg(Cause).
+checked({error, Cause}) -> sexton_args:badarg(Cause).

@@ -48,7 +48,7 @@ process(Name, Role) ->
 -spec db(sexton:db()) -> db() | {error, closed}.
 db(#sexton_db{native = Native} = Db) when is_reference(Native) -> Db;
 db(Name) when is_atom(Name) -> find(Name);
-db(_) -> sexton_error:badarg("the database must be a handle or a name").
+db(_) -> sexton_args:badarg("the database must be a handle or a name").
 
 -spec table(sexton:table()) -> table() | {error, term()}.
 table(#sexton_table{native = Native} = Table) when is_reference(Native) ->
@@ -62,7 +62,7 @@ table({DbName, Name}) when is_atom(DbName), is_atom(Name) ->
         error:badarg -> {error, closed}
     end;
 table(_) ->
-    sexton_error:badarg("the table must be a handle or {DbName, TableName}").
+    sexton_args:badarg("the table must be a handle or {DbName, TableName}").
 
 look_up(DbName, Native, Name) ->
     case sexton_nif:table(Native, atom_to_binary(Name)) of

@@ -41,15 +41,17 @@ with_atom(_Key, Other) -> Other.
 
 -spec erasures(sexton_registry:db()) -> [sexton:receipt()] | {error, term()}.
 erasures(Db) ->
-    Timed = fun({_, #{hlc := Hlc} = Receipt}) -> {Hlc, sexton_names:in_receipt(Receipt)} end,
-    case collect(Db, erasures, undefined, Timed, []) of
-        {error, _} = Error -> Error;
-        Receipts -> [Receipt || {_, Receipt} <- lists:keysort(1, Receipts)]
-    end.
+    oldest_first(Db, erasures, fun({_, #{hlc := Hlc} = Receipt}) -> {Hlc, sexton_names:in_receipt(Receipt)} end).
 
 -spec strays(sexton_registry:db()) -> [sexton:stray()] | {error, term()}.
 strays(Db) ->
-    collect(Db, strays, undefined, fun stray/1, []).
+    oldest_first(Db, strays, fun({_, _, Hlc, _} = Stray) -> {Hlc, stray(Stray)} end).
+
+oldest_first(Db, What, Timed) ->
+    case collect(Db, What, undefined, Timed, []) of
+        {error, _} = Error -> Error;
+        All -> [One || {_, One} <- lists:keysort(1, All)]
+    end.
 
 stray({Id, Table, Hlc, {{_, Crdt}, Realm, Key, Op}}) ->
     Stray = #{id => Id, table => sexton_names:atom(Table), realm => Realm, key => Key, hlc => Hlc},
@@ -64,10 +66,9 @@ collect(#sexton_db{native = Native} = Db, What, After, Shape, Pages) ->
 
 -spec settle_strays(sexton_registry:db(), adopt_strays | discard_strays, [binary()] | all) -> ok | {error, term()}.
 settle_strays(Db, How, all) ->
-    %% Oldest first, so that of two strays for one key the newer is adopted last.
-    case collect(Db, strays, undefined, fun({Id, _, Hlc, _}) -> {Hlc, Id} end, []) of
+    case oldest_first(Db, strays, fun({Id, _, Hlc, _}) -> {Hlc, Id} end) of
         {error, _} = Error -> Error;
-        Ids -> settle_strays(Db, How, [Id || {_, Id} <- lists:sort(Ids)])
+        Ids -> settle_strays(Db, How, Ids)
     end;
 settle_strays(#sexton_db{native = Native}, How, Ids) when length(Ids) >= 0 ->
     case lists:all(fun(Id) -> is_binary(Id) andalso byte_size(Id) < 64 end, Ids) of
@@ -86,4 +87,4 @@ settle(Native, How, Ids, Count) ->
 
 -spec bad_ids() -> no_return().
 bad_ids() ->
-    sexton_error:badarg("the strays must be all, or a list of ids from sexton:strays/1").
+    sexton_args:badarg("the strays must be all, or a list of ids from sexton:strays/1").

@@ -23,7 +23,7 @@ start_each([{Name, Options} | Rest], Supervisor) ->
 -spec start_database(atom(), sexton:options()) -> {ok, pid()} | {error, term()}.
 start_database(Name, Options) ->
     try
-        supervisor:start_child(?MODULE, [Name, Options])
+        supervisor:start_child(?MODULE, [Name, sexton_options:anchored(Options)])
     catch
         exit:_ApplicationStopped -> {error, closed}
     end.

@@ -87,7 +87,7 @@ leaf(Float) when is_float(Float) ->
     Bits = <<Float/float>>,
     <<70, (case Bits =:= <<128, 0:56>> andalso zeros_match() of true -> <<0:64>>; false -> Bits end)/binary>>;
 leaf(Fun) when is_function(Fun) ->
-    sexton_error:badarg("a set member, map field, snapshot name or erasure id cannot hold a fun");
+    sexton_args:badarg("a set member, map field, snapshot name or erasure id cannot hold a fun");
 leaf(Identifier) ->
     %% A pid, port or reference. Only its node's name and the width of a port's number can vary.
     <<131, Tag, Rest/binary>> = term_to_binary(Identifier, [{minor_version, 2}]),

@@ -42,6 +42,7 @@ groups() ->
         entries_differ_unless_they_match,
         entries_match_however_they_were_built,
         long_entries,
+        a_cell_reads_afresh_after_each_change,
         large_cells_are_whole_in_ranges
     ]).
 
@@ -286,6 +287,24 @@ long_entries(Config) ->
     assert_distinct([lists:seq(1, 20000) | Binaries]),
     TooLong = binary:copy(<<0>>, (16 bsl 20) + 1),
     ?assertEqual({error, {too_large, value, 16 bsl 20}}, sexton:apply(table(aw_set), ?R, ?K, {add, TooLong})).
+
+a_cell_reads_afresh_after_each_change(Config) ->
+    open(Config),
+    [
+        begin
+            T = table(aw_set),
+            Members = lists:seq(1, Count),
+            Reads = fun(Expected) -> ?assertEqual([Expected, Expected], [value(T, ?K), value(T, ?K)]) end,
+            ok = sexton:apply_batch(T, ?R, ?K, [{add, N} || N <- Members]),
+            Reads(Members),
+            ok = sexton:apply(T, ?R, ?K, {rmv, 1}),
+            Reads(tl(Members)),
+            ok = sexton:delete_realm(T, ?R),
+            sexton_case:around_a_sweep(fun() -> Reads(not_found) end)
+        end
+        %% The first size is read on a normal scheduler, and the last is not cached at all.
+     || Count <- [3, 1000, 10000]
+    ].
 
 %% Adds them all, removes every other one, then deletes the rest.
 assert_distinct(Entries) ->

@@ -35,6 +35,7 @@ groups() ->
         folds_are_complete_and_ordered,
         folds_may_delete,
         an_abandoned_fold_holds_nothing,
+        a_listed_value_holds_little_else,
         size_limits,
         apply_many_in_order,
         apply_many_is_refused_whole,
@@ -42,6 +43,7 @@ groups() ->
         concurrent_writers_read_their_writes,
         await_covers_earlier_writes,
         await_gives_the_callers_own_error,
+        queued_writes_stand_or_fall_one_by_one,
         caller_timestamps_order_the_cell,
         the_clock_absorbs_caller_timestamps,
         caller_timestamps_cannot_undo_a_reclaimed_delete,
@@ -253,6 +255,14 @@ an_abandoned_fold_holds_nothing(Config) ->
     unlink(Folder),
     exit(Folder, kill).
 
+a_listed_value_holds_little_else(Config) ->
+    T = sexton_case:table(Config, lww_register),
+    Value = fun(N) when N rem 7 =:= 0 -> N; (N) -> binary:copy(<<N>>, N rem 700) end,
+    sexton_case:each_key(T, 4000, fun(N) -> {set, Value(N)} end),
+    Rows = sexton_case:pairs(sexton:list(T, ?R)),
+    ?assertEqual([{sexton_case:key(N), Value(N)} || N <- lists:seq(1, 4000)], Rows),
+    ?assertEqual([], [Key || {Key, Bytes} <- Rows, is_binary(Bytes), binary:referenced_byte_size(Bytes) > 2048]).
+
 numbered(Config, Count) ->
     T = table(Config, ?LWW, #{durability => buffered}),
     each_key(T, Count, fun(N) -> {set, N} end),
@@ -357,6 +367,13 @@ await_gives_the_callers_own_error(Config) ->
     ?assertEqual({error, too_far_ahead}, sexton:await(T)),
     ?assertEqual(ok, sexton:await(T)),
     ?assertEqual([{key(2), taken}], pairs(sexton:list(T, ?R))).
+
+queued_writes_stand_or_fall_one_by_one(Config) ->
+    T = sexton_case:table(Config, g_counter),
+    Increments = [1, (1 bsl 63) - 1, 2, (1 bsl 63) - 1, 4],
+    sexton_case:while_suspended(fun() -> [ok = sexton:apply_async(T, ?R, ?K, {inc, N}) || N <- Increments] end),
+    ?assertEqual([{error, overflow}, ok], [sexton:await(T), sexton:await(T)]),
+    ?assertEqual(7, sexton_case:value(T, ?K)).
 
 async_blocks_while_the_queue_is_full(Config) ->
     T = table(Config, ?LWW),

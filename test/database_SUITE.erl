@@ -21,6 +21,7 @@ all() ->
         contradictory_options,
         malformed_arguments,
         paths,
+        a_restart_finds_a_relative_directory_again,
         memory_touches_no_file,
         compression,
         one_directory_opens_once,
@@ -198,6 +199,18 @@ paths(Config) ->
             {Relative, dir(Config, "relative")}
         ]
     ].
+
+a_restart_finds_a_relative_directory_again(Config) ->
+    sexton_case:in_own_vm(fun() ->
+        ok = file:set_cwd(dir(Config, "")),
+        {ok, _} = sexton:open(db, #{dir => "relative", tables => [t]}),
+        ok = sexton:put({db, t}, ?R, ?K, 1),
+        ok = file:set_cwd("relative"),
+        Name = sexton_registry:process(db, sup),
+        sexton_case:kill(whereis(Name)),
+        sexton_nodes:until(fun() -> element(1, sexton:read({db, t}, ?R, ?K)) =:= ok end),
+        ?assertNot(filelib:is_dir("relative"))
+    end).
 
 memory_touches_no_file(Config) ->
     ok = sexton:put(table(Config, ?LWW, #{storage => memory}), ?R, ?K, 1),

@@ -17,10 +17,12 @@ all() ->
     [
         a_member_fills_up,
         reopening_backs_off_while_reads_go_on,
+        a_failed_member_keeps_its_quorums,
         room_for_some_families_only,
         a_lone_member_under_load,
         three_members_under_load,
         a_failed_read_is_not_an_absent_key,
+        a_database_that_cannot_reopen_says_why,
         closing_and_opening_on_a_broken_disk,
         a_backup_that_does_not_fit
     ].
@@ -67,6 +69,18 @@ reopening_backs_off_while_reads_go_on(Config) ->
     mend(A),
     until_status([A], #{state => ready}),
     write(A, k, 2).
+
+a_failed_member_keeps_its_quorums(Config) ->
+    [A, _, C] = Nodes = ?config(nodes, Config),
+    found(Nodes, #{tables => #{t => #{versions => #{r => 2, w => 2}}}}),
+    ok = write(C, k, old, #{w => all}),
+    break(C, {full, 0}),
+    refusal(C),
+    write(A, k, new),
+    ?assertMatch({error, {no_quorum, _}}, sexton_cluster:read(C, k, #{timeout => 200})),
+    ?assertMatch({error, {storage, _}}, sexton_cluster:on(C, fun(Db) -> sexton:await({Db, t}) end)),
+    ?assertMatch({error, {storage, _}}, db(C, await_ready, [200])),
+    ?assertEqual({ok, old}, sexton_cluster:read(C, k, #{r => 1})).
 
 until_reopenings(Node, Count, Meanwhile) ->
     Reopen = {sexton_nif, recover, 1},
@@ -142,6 +156,17 @@ a_failed_read_is_not_an_absent_key(Config) ->
     mend(A),
     until(fun() -> element(1, read(A, 500)) =:= ok end),
     ?assertEqual(1000, converged([A])).
+
+a_database_that_cannot_reopen_says_why(Config) ->
+    [A | _] = ?config(nodes, Config),
+    open(A, #{}),
+    write(A, k, 1),
+    ok = file:write_file(filename:join(dir(A), "CURRENT"), "damaged"),
+    break(A, write),
+    refusal(A),
+    until_reopenings(A, 2, fun() -> ok end),
+    {error, {corrupt, Why}} = read(A, k),
+    assert_mentions(["CURRENT"], Why).
 
 closing_and_opening_on_a_broken_disk(Config) ->
     [A | _] = ?config(nodes, Config),

@@ -14,6 +14,7 @@ all() ->
     [
         a_write_that_a_reclaimed_delete_may_have_beaten_is_set_aside,
         safe_strays_are_issued_again,
+        strays_are_listed_and_adopted_oldest_first,
         a_diverged_node_waits_to_be_merged,
         a_diverged_node_may_give_up_its_history,
         a_backup_catches_up_beside_live_members,
@@ -68,6 +69,24 @@ safe_strays_are_issued_again(Config) ->
     ?assertEqual(#{k => 1}, rows(A)),
     ok = db(C, adopt_strays, [all]),
     Assert([new]).
+
+strays_are_listed_and_adopted_oldest_first(Config) ->
+    [A, _, C] = Nodes = ?config(nodes, Config),
+    found(Nodes, #{tables => #{t => #{}, s => #{crdt => aw_set}}}),
+    Edit = fun(Op) -> ok = table(C, s, apply, [key(s), Op]) end,
+    remove_unawares(Nodes, fun() ->
+        %% Each opening is an epoch, and their ids are in no order.
+        [begin Edit(Op), close(C), open(C, #{}) end || N <- lists:seq(1, 3), Op <- [{add, N}, {rmv, N}]],
+        Edit({add, kept}),
+        Edit({rmv, other})
+    end),
+    {ok, _} = db(C, join, [A, #{data => merge}]),
+    Strays = db(C, strays),
+    Times = [Hlc || #{hlc := Hlc} <- Strays],
+    ?assertMatch([_, _, _ | _], Times),
+    ?assertEqual(lists:sort(Times), Times),
+    ok = db(C, adopt_strays, [lists:reverse([Id || #{id := Id} <- Strays])]),
+    ?assertMatch({ok, {[kept], _}}, table(C, s, read, [key(s)])).
 
 %%% Divergence
 

@@ -35,6 +35,7 @@ all() ->
         why_prints_the_explanation,
         sweeps_and_trims_are_counted,
         a_stall_is_counted_and_warned_about_once,
+        a_handler_may_look_at_a_database_that_has_failed,
         idle_and_healthy_databases_log_nothing,
         every_reason_has_its_own_sentence
     ].
@@ -295,6 +296,14 @@ a_stall_is_counted_and_warned_about_once(Config) ->
     ?assertEqual([], [Line || {log, _, Line} <- flush()]).
 
 %% A hundred and fifty rounds outlast the time that a database is given to settle.
+a_handler_may_look_at_a_database_that_has_failed(Config) ->
+    T = table(Config, ?LWW, #{sync_interval => infinity}),
+    listen("[sexton:status(db) || E =:= [sexton, storage, failed]], "),
+    ok = sexton_nif:inject_panic(element(3, sexton_registry:find(db))),
+    ?assertMatch({error, {storage, _}}, sexton:put(T, ?R, ?K, 1)),
+    receive {[sexton, storage, failed], #{count := 1}, #{db := db}} -> ok end,
+    until(fun() -> sexton:put(T, ?R, ?K, 1) =:= ok end).
+
 idle_and_healthy_databases_log_nothing(Config) ->
     listen(),
     {ok, _} = sexton:open(other, ?EAGER#{storage => memory, cluster => true}),
@@ -345,9 +354,12 @@ assert_stalled(Stall) ->
 
 %% Has log lines and events sent to the caller. `telemetry' is optional, so a stand-in is loaded.
 listen() ->
+    listen("").
+
+listen(First) ->
     ok = logger:add_handler(?MODULE, ?MODULE, #{config => self()}),
     register(?MODULE, self()),
-    Source = ["-module(telemetry).", "execute(E, N, M) -> catch reclaim_SUITE ! {E, N, M}, ok."],
+    Source = ["-module(telemetry).", "execute(E, N, M) -> " ++ First ++ "catch reclaim_SUITE ! {E, N, M}, ok."],
     Forms = [Form || Text <- Source, {ok, Form} <- [erl_parse:parse_form(element(2, erl_scan:string(Text)))]],
     {ok, telemetry, Beam} = compile:forms(Forms, [export_all]),
     {module, telemetry} = code:load_binary(telemetry, "stand-in", Beam).

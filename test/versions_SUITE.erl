@@ -37,6 +37,7 @@ groups() ->
         a_clock_that_was_fast_hides_nothing_from_a_snapshot,
         a_snapshot_ignores_a_later_write_with_an_earlier_time,
         a_fold_stays_with_its_snapshot,
+        a_snapshot_is_read_across_many_later_keys,
         a_table_may_become_versioned,
         a_table_over_budget_takes_only_deletes,
         a_larger_budget_lets_puts_in_again
@@ -182,6 +183,14 @@ a_fold_stays_with_its_snapshot(Config) ->
         [Value | Values]
     end,
     ?assertEqual({error, {no_such_snapshot, s}}, sexton:fold_all(?T, Retake, [], #{snapshot => s, limit => 1})).
+
+a_snapshot_is_read_across_many_later_keys(Config) ->
+    open(Config, #{tables => #{t => #{versions => #{}}}}),
+    [ok = sexton:put(?T, ?R, Key, old) || Key <- [key(0), key(20001)]],
+    ok = sexton:snapshot(db, s),
+    each_key(?T, 20000, fun(_) -> {set, new} end),
+    Range = fun(Limit) -> pairs(sexton:range(?T, ?R, <<>>, infinity, #{snapshot => s, limit => Limit})) end,
+    [?assertEqual([{key(0), old}, {key(20001), old}], Range(Limit)) || Limit <- [2, infinity]].
 
 a_table_may_become_versioned(Config) ->
     open(Config, #{tables => #{t => #{ttl => ?YEAR}}}),

@@ -19,6 +19,7 @@ all() ->
         old_versions_stay_without_a_quorum,
         a_quorum_read_sees_a_quorum_write,
         a_quorum_that_is_not_there_is_named,
+        reconcile_needs_the_quorum_also_for_a_value_that_is_there,
         a_snapshot_reads_the_same_everywhere,
         a_snapshot_leaves_out_a_concurrent_write,
         a_member_that_dropped_a_version_forwards_the_read,
@@ -93,6 +94,14 @@ a_quorum_that_is_not_there_is_named(Config) ->
     ?assertEqual(Missing, on(A, Queue)),
     ?assertEqual(ok, write(A, k, 4, #{w => 2})),
     ?assertEqual({{ok, 4}, {ok, 4}}, {read(B, k, #{r => 1}), read(B, k, #{r => quorum})}).
+
+reconcile_needs_the_quorum_also_for_a_value_that_is_there(Config) ->
+    [A, B, C] = versioned(Config, #{w => 2}),
+    isolate(A),
+    Reconcile = fun(Timeout) -> table(A, reconcile, [key(k), 1, #{timeout => Timeout}]) end,
+    [?assertEqual({error, {no_quorum, [B, C]}}, Reconcile(200)) || _ <- [new, unchanged]],
+    heal(),
+    ?assertEqual(ok, Reconcile(30000)).
 
 %%% Snapshots
 

@@ -8,6 +8,8 @@
 -define(DB, bench).
 -define(REALM, <<"r">>).
 -define(PATIENCE, 600000).
+%% A flush or a compaction that the load has made due begins within this time.
+-define(QUIET_MILLIS, 1500).
 
 name() -> "Sexton".
 
@@ -36,6 +38,7 @@ table() ->
 settle(_Table) ->
     ok = sexton:sync(?DB),
     {ok, _} = sexton:compact(?DB),
+    _ = bench_timing:steady(?QUIET_MILLIS, fun() -> map_get(disk_bytes, sexton:status(?DB)) end),
     ok.
 
 stop() -> sexton:close(?DB).

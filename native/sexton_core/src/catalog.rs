@@ -146,8 +146,12 @@ impl Catalog {
         self.tables().filter(|table| table.is_versioned())
     }
 
+    pub fn versioning(&self, id: TableId) -> Option<Versioning> {
+        self.get(id)?.versioning()
+    }
+
     pub fn is_versioned(&self, id: TableId) -> bool {
-        self.get(id).is_some_and(Table::is_versioned)
+        self.versioning(id).is_some()
     }
 
     /// The other table that owns this one's name.

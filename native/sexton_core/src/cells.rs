@@ -1,7 +1,8 @@
 //! The applier's view of storage: the stored rows under the batch that it is building.
 
+use crate::cache::Cache;
 use crate::hlc::Hlc;
-use crate::keys::{self, Generation};
+use crate::keys::{self, Generation, RowKey};
 use crate::ranges::Shades;
 use crate::storage::{Batch, Rows, Space, Storage, Visit};
 use crate::{Result, Stamp, TableId, codec};
@@ -53,28 +54,32 @@ impl<'a> Tombstone<'a> {
     }
 }
 
-/// One bit for each class of keys that may have a tombstone.
+/// A Bloom filter of the keys that may have a tombstone. A key's bits share a word.
 #[derive(Clone)]
 struct Filter(Vec<u64>);
 
 impl Filter {
     fn slot(&self, hash: u64) -> (usize, u64) {
-        ((hash >> 6) as usize & (self.0.len() - 1), 1 << (hash & 63))
+        (
+            (hash >> 18) as usize & (self.0.len() - 1),
+            1 << (hash & 63) | 1 << (hash >> 6 & 63) | 1 << (hash >> 12 & 63),
+        )
     }
 
     fn insert(&mut self, hash: u64) {
-        let (word, bit) = self.slot(hash);
-        self.0[word] |= bit;
+        let (word, bits) = self.slot(hash);
+        self.0[word] |= bits;
     }
 
     fn may_hold(&self, hash: u64) -> bool {
-        let (word, bit) = self.slot(hash);
-        self.0[word] & bit != 0
+        let (word, bits) = self.slot(hash);
+        self.0[word] & bits == bits
     }
 }
 
 pub struct Cells {
     pub storage: Arc<dyn Storage>,
+    cache: Arc<Cache>,
     pub batch: Batch,
     pub generation: Generation,
     /// The exact number of tombstone rows.
@@ -99,22 +104,50 @@ impl Cells {
     /// `clock` must be at or above every stored timestamp.
     pub fn new(
         storage: Arc<dyn Storage>,
+        cache: Arc<Cache>,
         generation: Generation,
         tombstones: u64,
         clock: Hlc,
         slots: usize,
     ) -> Self {
         let slots = slots.next_power_of_two();
-        let buried = Filter(vec![if tombstones == 0 { 0 } else { u64::MAX }; slots * 8]);
+        let buried = Filter(vec![if tombstones == 0 { 0 } else { u64::MAX }; slots * 16]);
         let newest = vec![clock; slots];
         let (batch, shades, evicted) = Default::default();
-        Self { storage, batch, generation, tombstones, shades, evicted, buried, surviving: None, newest }
+        Self {
+            storage,
+            cache,
+            batch,
+            generation,
+            tombstones,
+            shades,
+            evicted,
+            buried,
+            surviving: None,
+            newest,
+        }
     }
 
     /// Makes another generation the live one.
     pub fn switch(&mut self, generation: Generation, tombstones: u64, clock: Hlc) {
-        let fresh = Self::new(self.storage.clone(), generation, tombstones, clock, self.newest.len());
+        let (storage, cache) = (self.storage.clone(), self.cache.clone());
+        let fresh = Self::new(storage, cache, generation, tombstones, clock, self.newest.len());
         *self = Self { batch: std::mem::take(&mut self.batch), ..fresh };
+    }
+
+    /// Stores the batch, and keeps the row cache true.
+    pub fn commit(&mut self, sync: bool) -> Result<()> {
+        let evicted = self.evicted.iter().map(|key| (&key[..], None));
+        let changed = evicted.chain(self.batch.changes(Space::Cells).rows());
+        let cached = changed.filter(|(key, _)| key[0] == self.generation).filter_map(|(key, row)| {
+            // A set or map is cached whole, so a change to one of its rows only evicts it.
+            let key = RowKey::parse(key).ok()?;
+            Some((key.cell_prefix(), row.filter(|_| !key.table.kind().has_entries())))
+        });
+        let outcome = self.cache.write_through(cached, || self.storage.write(&self.batch, sync));
+        self.batch.empty();
+        self.evicted = Vec::new();
+        outcome
     }
 
     /// Notes a write at `hlc`, and says whether it is surely newer than what the key holds.
@@ -138,18 +171,18 @@ impl Cells {
         if possible { self.get(Space::Tombstones, key) } else { Ok(None) }
     }
 
-    pub fn bury(&mut self, key: Vec<u8>, tombstone: &Tombstone) -> Result<()> {
-        self.tombstones += u64::from(self.tombstone(&key)?.is_none());
-        self.buried.insert(hash(&key));
-        self.survives(&key);
-        self.batch.put(Space::Tombstones, key, codec::encode(tombstone));
+    pub fn bury(&mut self, key: &[u8], tombstone: &Tombstone) -> Result<()> {
+        self.tombstones += u64::from(self.tombstone(key)?.is_none());
+        self.buried.insert(hash(key));
+        self.survives(key);
+        self.batch.put_encoded(Space::Tombstones, key, tombstone);
         Ok(())
     }
 
     pub fn unbury(&mut self, key: &[u8]) -> Result<()> {
         if self.tombstone(key)?.is_some() {
             self.tombstones -= 1;
-            self.batch.delete(Space::Tombstones, key.to_vec());
+            self.batch.delete(Space::Tombstones, key);
         }
         Ok(())
     }
@@ -184,7 +217,11 @@ impl Cells {
 
 impl Rows for Cells {
     fn get(&self, space: Space, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.batch.get(&*self.storage, space, key)
+        if let Some(row) = self.batch.get(space, key) {
+            return Ok(row.map(<[u8]>::to_vec));
+        }
+        let cached = (space == Space::Cells).then(|| self.cache.copy(key));
+        cached.flatten().map_or_else(|| self.storage.get(space, key), Ok)
     }
 
     fn scan(&self, space: Space, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {

@@ -22,3 +22,15 @@ pub fn decode<'a, T: Deserialize<'a>>(what: &str, bytes: &'a [u8]) -> Result<T> 
 pub fn take<'a, T: Deserialize<'a>>(what: &str, bytes: &'a [u8]) -> Result<(T, &'a [u8])> {
     postcard::take_from_bytes(bytes).map_err(|cause| Error::Corrupt(format!("{what}: {cause}")))
 }
+
+/// Decodes values that follow one another.
+pub fn each<'a, T: Deserialize<'a>>(
+    what: &'static str,
+    mut bytes: &'a [u8],
+) -> impl Iterator<Item = Result<T>> {
+    std::iter::from_fn(move || {
+        let taken = (!bytes.is_empty()).then(|| take(what, bytes))?;
+        bytes = taken.as_ref().map_or(&[], |(_, rest)| rest);
+        Some(taken.map(|(item, _)| item))
+    })
+}

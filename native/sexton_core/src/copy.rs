@@ -38,7 +38,7 @@ fn copy<S: Storage>(
             let rows;
             (rows, cursor) = from.page(space, &start, &keys::prefix_end(&[]), PAGE_BYTES)?;
             let mut batch = Batch::default();
-            rows.into_iter().for_each(|(key, value)| batch.put(space, key, value));
+            rows.into_iter().for_each(|(key, value)| batch.put(space, &key, &value));
             records::set_format(&mut batch, records::UNFINISHED);
             to.write(&batch, false)?;
         }

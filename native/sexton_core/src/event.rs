@@ -105,10 +105,13 @@ pub struct Write<'a> {
     pub life: Life,
 }
 
-/// Writes that are to be applied together, checked and encoded by their caller. A range delete goes
-/// alone, since it cannot be taken back with the rest of a batch that is refused.
+/// Writes that their caller has checked and encoded. A range delete goes alone, since it cannot be
+/// taken back with the rest of a batch that is refused.
 #[derive(Debug, Clone, Default)]
-pub struct Writes(Vec<u8>);
+pub struct Writes {
+    bytes: Vec<u8>,
+    count: usize,
+}
 
 impl<'a> Write<'a> {
     pub fn new(table: TableId, cell: &'a [u8], op: Op<'a>) -> Self {
@@ -157,26 +160,36 @@ impl Writes {
         if largest > VALUE_LIMIT + 1 {
             return Err(Error::TooLarge("value", VALUE_LIMIT));
         }
-        self.0.reserve(largest + write.cell.len() + 32);
-        codec::append(&mut self.0, write);
-        if self.0.len() > BATCH_LIMIT { Err(Error::TooLarge("batch", BATCH_LIMIT)) } else { Ok(()) }
+        self.bytes.reserve(largest + write.cell.len() + 32);
+        codec::append(&mut self.bytes, write);
+        self.count += 1;
+        if self.bytes.len() > BATCH_LIMIT { Err(Error::TooLarge("batch", BATCH_LIMIT)) } else { Ok(()) }
     }
 
     /// One write that has been checked already.
     pub(crate) fn of(write: &Write) -> Self {
-        Self(codec::encode(write))
+        Self { bytes: codec::encode(write), count: 1 }
+    }
+
+    pub fn append(&mut self, more: &Self) {
+        self.bytes.extend_from_slice(&more.bytes);
+        self.count += more.count;
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.len()
+        self.bytes.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Result<Write<'_>>> {
-        each("write", &self.0)
+        codec::each("write", &self.bytes)
     }
 }
 
@@ -333,7 +346,7 @@ impl Run {
 
     pub fn events(&self) -> Result<Vec<Event<'_>>> {
         let Header { epoch, first, count, hlc, .. } = self.header;
-        let events = each::<(u64, Action)>("event", &self.bytes[self.body_at..])
+        let events = codec::each::<(u64, Action)>("event", &self.bytes[self.body_at..])
             .zip(first..)
             .map(|(event, number)| {
                 let (since, action) = event?;
@@ -363,12 +376,4 @@ impl Draft {
         codec::append(&mut self.body, &(event.stamp.hlc.saturating_sub(self.header.hlc), &event.action));
         self.header.count += 1;
     }
-}
-
-fn each<'a, T: Deserialize<'a>>(what: &'static str, mut bytes: &'a [u8]) -> impl Iterator<Item = Result<T>> {
-    std::iter::from_fn(move || {
-        let taken = (!bytes.is_empty()).then(|| codec::take(what, bytes))?;
-        bytes = taken.as_ref().map_or(&[], |(_, rest)| rest);
-        Some(taken.map(|(item, _)| item))
-    })
 }

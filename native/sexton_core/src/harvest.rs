@@ -38,6 +38,6 @@ impl Harvest {
     pub fn gather(mut self, batch: &mut Batch, space: Space) {
         self.keep();
         self.spans.into_iter().for_each(|span| batch.clear(space, span));
-        self.singles.into_iter().for_each(|key| batch.delete(space, key));
+        self.singles.into_iter().for_each(|key| batch.delete(space, &key));
     }
 }

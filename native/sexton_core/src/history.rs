@@ -24,7 +24,7 @@ impl History {
     pub fn append(&mut self, cells: &mut Cells, run: &Arc<Run>, wanted: bool) {
         let last = run.header.last();
         let row = if wanted { run.bytes() } else { run.header_bytes() };
-        cells.batch.put(Space::History, keys::event(cells.generation, last), row.to_vec());
+        cells.batch.put(Space::History, &keys::event(cells.generation, last), row);
         if wanted {
             self.bytes += run.bytes().len() + RUN_OVERHEAD;
             self.recent.insert(last, run.clone());

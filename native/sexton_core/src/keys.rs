@@ -31,6 +31,11 @@ impl CellKey {
         Ok([realm, &[0], key].concat())
     }
 
+    /// The least cell above all those of `realm`.
+    pub fn realm_end(realm: &[u8]) -> Vec<u8> {
+        [realm, &[1]].concat()
+    }
+
     pub fn unfold(cell: &[u8]) -> (&[u8], &[u8]) {
         let mut parts = cell.splitn(2, |&byte| byte == 0);
         (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
@@ -49,6 +54,12 @@ pub fn cell(generation: Generation, table: TableId, cell: &[u8]) -> Vec<u8> {
         key.extend_from_slice(cell);
     }
     key
+}
+
+/// The bounds of the rows of the cells with `from <= cell < to`. Without `to` they run to the table's end.
+pub fn between(generation: Generation, id: TableId, from: &[u8], to: Option<&[u8]>) -> (Vec<u8>, Vec<u8>) {
+    let to = to.map_or_else(|| prefix_end(&table(generation, id)), |to| cell(generation, id, to));
+    (cell(generation, id, from), to)
 }
 
 /// Escapes and terminates `bytes`, so that keys sort by them whatever follows.
@@ -98,7 +109,7 @@ pub fn is_inline(entry: &[u8]) -> bool {
 /// A cell or tombstone key, taken apart.
 pub struct RowKey<'a> {
     pub table: TableId,
-    key: &'a [u8],
+    pub bytes: &'a [u8],
     cell_end: usize,
 }
 
@@ -112,24 +123,24 @@ impl<'a> RowKey<'a> {
         } else {
             key.len()
         };
-        Ok(Self { table, key, cell_end })
+        Ok(Self { table, bytes: key, cell_end })
     }
 
     /// What every row of this cell starts with.
     pub fn cell_prefix(&self) -> &'a [u8] {
-        &self.key[..self.cell_end]
+        &self.bytes[..self.cell_end]
     }
 
     pub fn cell(&self) -> Cow<'a, [u8]> {
         if !self.table.kind().has_entries() {
-            return self.key[TABLE_PREFIX..].into();
+            return self.bytes[TABLE_PREFIX..].into();
         }
-        unescape(&self.key[TABLE_PREFIX..self.cell_end - 2]).into()
+        unescape(&self.bytes[TABLE_PREFIX..self.cell_end - 2]).into()
     }
 
     /// The entry, unless it is so long that only its row holds it.
     pub fn inline_entry(&self) -> Option<&'a [u8]> {
-        match &self.key[self.cell_end..] {
+        match &self.bytes[self.cell_end..] {
             [] => Some(&[]),
             [0, entry @ ..] => Some(entry),
             _ => None,

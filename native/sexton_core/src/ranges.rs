@@ -28,7 +28,7 @@ impl Range {
 
     /// The bounds of its rows among the cells and the tombstones.
     pub(crate) fn keys(&self, generation: Generation) -> (Vec<u8>, Vec<u8>) {
-        (keys::cell(generation, self.table, &self.from), keys::cell(generation, self.table, &self.to))
+        keys::between(generation, self.table, &self.from, Some(&self.to))
     }
 }
 

@@ -3,14 +3,20 @@
 use crate::cache::Cache;
 use crate::crdt::{Value, WallClock};
 use crate::hlc::{Clock, Hlc};
-use crate::keys::{self, Generation, RowKey};
+use crate::keys::{self, Generation};
+use crate::lens::{self, Lens, Page, Row};
 use crate::ranges::Shades;
-use crate::storage::{Rows, Space, Storage};
+use crate::storage::{Space, Storage};
 use crate::{Error, Name, Quorum, Result, TableId, Versioning};
 use parking_lot::RwLock;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+/// A larger set or map takes too long to put together for a caller that must not wait.
+const LIGHT_PACK_BYTES: usize = 8 << 10;
+/// A longer page is part of a long scan. It reads from a snapshot, which leaves the engine's cache alone.
+const LONGEST_CACHED_PAGE: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -31,22 +37,6 @@ impl State {
     }
 }
 
-pub struct Row<'a> {
-    /// The realm and key, folded.
-    pub cell: &'a [u8],
-    pub value: Value<'a>,
-    pub hlc: Hlc,
-}
-
-/// A stretch of a table: the cells with `from <= cell < to`, up to a count and a size.
-pub struct Page<'a> {
-    pub table: TableId,
-    pub from: &'a [u8],
-    pub to: Option<&'a [u8]>,
-    pub cells: usize,
-    pub bytes: usize,
-}
-
 /// What bears on a read beside the rows. It is taken before them, since a marker goes after its rows.
 #[derive(Clone, Default)]
 pub(crate) struct View {
@@ -58,14 +48,15 @@ pub struct Reader {
     pub(crate) clock: Clock,
     /// The clock as stored. A restart resumes from here, so no tick may pass it.
     pub(crate) stored_clock: AtomicU64,
-    pub(crate) cache: Cache,
+    pub(crate) cache: Arc<Cache>,
     pub(crate) tables: RwLock<BTreeMap<Name, TableId>>,
     /// The state and the generation, in one word so that a read can tell that neither changed.
     posture: AtomicU64,
     view: RwLock<View>,
     /// The view is empty, which spares a read the lock.
     plain: AtomicBool,
-    storage: RwLock<Option<Arc<dyn Storage>>>,
+    /// Or why there is none.
+    storage: RwLock<Result<Arc<dyn Storage>>>,
 }
 
 impl Reader {
@@ -73,12 +64,12 @@ impl Reader {
         Self {
             clock: Clock::default(),
             stored_clock: AtomicU64::new(0),
-            cache: Cache::new(cache_bytes),
+            cache: Cache::new(cache_bytes).into(),
             tables: RwLock::default(),
             posture: AtomicU64::new(0),
             view: RwLock::default(),
             plain: true.into(),
-            storage: RwLock::default(),
+            storage: RwLock::new(Err(Error::Closed)),
         }
     }
 
@@ -111,7 +102,7 @@ impl Reader {
     }
 
     /// Waits for the reads under way, and holds off new ones until `replace` has swapped the storage.
-    pub fn swap_storage<T>(&self, replace: impl FnOnce(&mut Option<Arc<dyn Storage>>) -> T) -> T {
+    pub fn swap_storage<T>(&self, replace: impl FnOnce(&mut Result<Arc<dyn Storage>>) -> T) -> T {
         let mut storage = self.storage.write();
         self.cache.clear();
         replace(&mut storage)
@@ -119,7 +110,7 @@ impl Reader {
 
     pub fn close(&self) {
         self.publish(State::Closed, 0);
-        self.swap_storage(|storage| *storage = None);
+        self.swap_storage(|storage| *storage = Err(Error::Closed));
     }
 
     pub fn state(&self) -> State {
@@ -152,7 +143,7 @@ impl Reader {
     }
 
     pub fn with_storage<T>(&self, read: impl FnOnce(&dyn Storage) -> Result<T>) -> Result<T> {
-        read(&**self.storage.read_recursive().as_ref().ok_or(Error::Closed)?)
+        read(&**self.storage.read_recursive().as_ref().map_err(Clone::clone)?)
     }
 
     /// Reads a cell without waiting for anything, or returns `None` if it cannot.
@@ -164,11 +155,12 @@ impl Reader {
         with: impl FnOnce(Option<(Value, Hlc)>) -> T,
     ) -> Result<Option<T>> {
         self.serving(|generation| {
-            if table.kind().has_entries() {
-                return Ok(None);
-            }
             let (key, lens) = (keys::cell(generation, table, cell), Lens { shades: self.shades(), now });
-            self.cache.read(&key, |row| lens.value_of(&key, row).map(with)).transpose()
+            let is_light = |cached: &[u8]| cached.len() <= LIGHT_PACK_BYTES || !table.kind().has_entries();
+            let show = |cached: Option<&[u8]>| {
+                cached.is_none_or(is_light).then(|| lens.cell(table, &key, cached).map(with))
+            };
+            self.cache.read(&key, show).flatten().transpose()
         })
     }
 
@@ -179,20 +171,14 @@ impl Reader {
         now: WallClock,
         with: impl FnOnce(Option<(Value, Hlc)>) -> T,
     ) -> Result<T> {
-        if table.kind().has_entries() {
-            let mut found = None;
-            let page = Page { table, from: cell, to: Some(&keys::after(cell)), cells: 1, bytes: usize::MAX };
-            self.page(&page, now, |row| {
-                found = Some((row.value.into_owned(), row.hlc));
-                Ok(())
-            })?;
-            return Ok(with(found));
-        }
         self.serving(|generation| {
             let (key, lens) = (keys::cell(generation, table, cell), Lens { shades: self.shades(), now });
-            let row =
-                self.with_storage(|storage| self.cache.fill(&key, || storage.get(Space::Cells, &key)))?;
-            lens.value_of(&key, row.as_deref()).map(with)
+            let load = |storage: &dyn Storage| match table.kind().has_entries() {
+                true => lens::pack(storage, &key),
+                false => storage.get(Space::Cells, &key),
+            };
+            let cached = self.with_storage(|storage| self.cache.fill(&key, || load(storage)))?;
+            lens.cell(table, &key, cached.as_deref()).map(with)
         })
     }
 
@@ -205,82 +191,14 @@ impl Reader {
     ) -> Result<Option<Vec<u8>>> {
         self.serving(|generation| {
             let lens = Lens { shades: self.shades(), now };
-            self.with_storage(|storage| scan_page(storage, generation, page, &lens, visit))
+            self.with_storage(|storage| match page.cells > LONGEST_CACHED_PAGE {
+                true => lens.page(&*storage.snapshot(), generation, page, visit),
+                false => lens.page(storage, generation, page, visit),
+            })
         })
     }
 }
 
 fn state_of(posture: u64) -> State {
     [State::Closed, State::Ready, State::Bootstrapping, State::Removed][posture as usize & 3]
-}
-
-/// Shows a row unless a range marker hides it or it has expired.
-struct Lens<'c> {
-    shades: Option<Shades>,
-    now: WallClock<'c>,
-}
-
-impl Lens<'_> {
-    fn value_of<'a>(&self, key: &[u8], row: Option<&'a [u8]>) -> Result<Option<(Value<'a>, Hlc)>> {
-        let Some(row) = row else { return Ok(None) };
-        if self.shades.as_ref().map_or(Ok(false), |shades| shades.hide(key, row))? {
-            return Ok(None);
-        }
-        let key = RowKey::parse(key)?;
-        key.table.kind().crdt().read(&key, row, self.now)
-    }
-}
-
-/// A set or map whose rows are being gathered.
-struct Gathering {
-    prefix: Vec<u8>,
-    cell: Vec<u8>,
-    value: Value<'static>,
-    hlc: Hlc,
-}
-
-fn scan_page(
-    rows: &dyn Rows,
-    generation: Generation,
-    page: &Page,
-    lens: &Lens,
-    mut visit: impl FnMut(Row) -> Result<()>,
-) -> Result<Option<Vec<u8>>> {
-    let from = keys::cell(generation, page.table, page.from);
-    let to = match page.to {
-        Some(to) => keys::cell(generation, page.table, to),
-        None => keys::prefix_end(&keys::table(generation, page.table)),
-    };
-    let kind = page.table.kind();
-    let (mut cells, mut bytes, mut next) = (0, 0, None);
-    let mut gathering: Option<Gathering> = None;
-    rows.scan(Space::Cells, &from, &to, &mut |key, row| {
-        let Some((value, hlc)) = lens.value_of(key, Some(row))? else { return Ok(true) };
-        let key = RowKey::parse(key)?;
-        if let Some(open) = gathering.as_mut().filter(|open| open.prefix == key.cell_prefix()) {
-            open.value.extend(value);
-            open.hlc = open.hlc.max(hlc);
-            bytes += row.len();
-            return Ok(true);
-        }
-        if cells >= page.cells || bytes >= page.bytes {
-            next = Some(key.cell().into_owned());
-            return Ok(false);
-        }
-        cells += 1;
-        bytes += row.len() + key.cell_prefix().len();
-        if !kind.has_entries() {
-            visit(Row { cell: &key.cell(), value, hlc })?;
-            return Ok(true);
-        }
-        let (prefix, cell) = (key.cell_prefix().to_vec(), key.cell().into_owned());
-        if let Some(whole) = gathering.replace(Gathering { prefix, cell, value: value.into_owned(), hlc }) {
-            visit(Row { cell: &whole.cell, value: whole.value, hlc: whole.hlc })?;
-        }
-        Ok(true)
-    })?;
-    if let Some(whole) = gathering {
-        visit(Row { cell: &whole.cell, value: whole.value, hlc: whole.hlc })?;
-    }
-    Ok(next)
 }

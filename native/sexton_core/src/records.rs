@@ -176,15 +176,17 @@ pub fn check_format(rows: &dyn Rows) -> Result<bool> {
         Some(found) if found > STORE_FORMAT => Err(Error::NewerFormat { found, supported: STORE_FORMAT }),
         Some(STORE_FORMAT) => Ok(true),
         Some(found) => Err(Error::Corrupt(format!("format {found}, which no release has written"))),
-        None => {
-            for space in Space::ALL {
-                rows.scan_prefix(space, &[], &mut |_, _| Err(Error::NotADatabase))?;
-            }
-            Ok(false)
-        }
+        None => check_empty(rows).map(|()| false),
     }
 }
 
+/// Rows without a format are somebody else's.
+pub fn check_empty(rows: &dyn Rows) -> Result<()> {
+    Space::ALL
+        .into_iter()
+        .try_for_each(|space| rows.scan_prefix(space, &[], &mut |_, _| Err(Error::NotADatabase)))
+}
+
 pub fn set_format(batch: &mut Batch, format: u32) {
-    batch.put(Space::Records, FORMAT.to_vec(), codec::encode(&format));
+    batch.put_encoded(Space::Records, FORMAT, &format);
 }

@@ -47,7 +47,7 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
 
     pub fn save(&mut self, batch: &mut Batch, key: &[u8]) {
         if std::mem::take(&mut self.changed) {
-            batch.put(Space::Records, key.to_vec(), codec::encode(&self.value));
+            batch.put_encoded(Space::Records, key, &self.value);
         }
     }
 }
@@ -101,8 +101,8 @@ impl<K: Ord + Clone + Serialize + DeserializeOwned, V: Serialize + DeserializeOw
         for key in std::mem::take(&mut self.changed) {
             let row_key = [prefix, &codec::encode(&key)].concat();
             match self.entries.get(&key) {
-                Some(value) => batch.put(Space::Records, row_key, codec::encode(value)),
-                None => batch.delete(Space::Records, row_key),
+                Some(value) => batch.put_encoded(Space::Records, &row_key, value),
+                None => batch.delete(Space::Records, &row_key),
             }
         }
     }

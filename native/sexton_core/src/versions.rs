@@ -94,20 +94,23 @@ impl Cells {
         let order = [!stamp.hlc, !stamp.dot.epoch.0, !stamp.dot.number, event.epoch.0, event.number];
         let mut key = prefix(key);
         key.extend(order.into_iter().flat_map(u64::to_be_bytes));
-        self.batch.put(Space::Versions, key, codec::encode(version));
+        self.batch.put_encoded(Space::Versions, &key, version);
     }
 
     pub fn list_expiry(&mut self, key: &[u8], version: &Version) {
         if let Some(expires) = version.expires {
-            let row = codec::encode(&(version.stamp.hlc, version.event));
-            self.batch.put(Space::Expiries, expiry_key(key, expires), row);
+            self.batch.put_encoded(
+                Space::Expiries,
+                &expiry_key(key, expires),
+                &(version.stamp.hlc, version.event),
+            );
         }
     }
 
     /// To be called when a cell's row or tombstone gives way.
     pub fn supersede(&mut self, key: &[u8], version: &Version, versioned: bool) {
         if let Some(expires) = version.expires {
-            self.batch.delete(Space::Expiries, expiry_key(key, expires));
+            self.batch.delete(Space::Expiries, &expiry_key(key, expires));
         }
         if versioned {
             self.keep_version(key, version);

@@ -21,7 +21,7 @@ pub fn replay(reel: &Reel, disk: Memory, turns: Vec<(Now, Vec<Input>)>) {
         [(reel.opened, reel.seed, turns, end), (later, !reel.seed, Vec::new(), later)]
     {
         let reader = Arc::new(Reader::new(1024));
-        reader.swap_storage(|slot| *slot = Some(disk.clone()));
+        reader.swap_storage(|slot| *slot = Ok(disk.clone()));
         let live = |mut replica: Replica| {
             turns.into_iter().try_for_each(|(now, inputs)| replica.turn(now, inputs).map(drop))?;
             exercise(&mut replica, &reader, end)?;

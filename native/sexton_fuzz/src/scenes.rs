@@ -57,10 +57,10 @@ impl Scene {
                 };
             }
             Place::Key(space, value) => {
-                batch.delete(*space, self.original.clone());
-                batch.put(*space, bytes.to_vec(), value.clone());
+                batch.delete(*space, &self.original);
+                batch.put(*space, bytes, value);
             }
-            Place::Value(space, key) => batch.put(*space, key.clone(), bytes.to_vec()),
+            Place::Value(space, key) => batch.put(*space, key, bytes),
         }
         disk.write(&batch, true).expect("memory does not fail");
         replay::replay(&self.reel, disk, turns);

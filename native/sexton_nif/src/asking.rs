@@ -1,12 +1,14 @@
 //! The requests that the Erlang side makes of the applier, from their terms.
 
 use crate::atoms as a;
-use crate::terms::{self, Stop, Table};
+use crate::errors::Stop;
+use crate::packer;
+use crate::terms::{self, Table};
 use rustler::types::tuple::get_tuple;
 use rustler::{Atom, Binary, NifResult, Term};
 use sexton_core::event::BATCH_LIMIT;
 use sexton_core::{
-    Dot, Epoch, Error, KEY_LIMIT, Merge, Quorum, Range, Request, Settings, Stretch, TableId, Versioning,
+    Dot, Epoch, Error, KEY_LIMIT, Merge, Quorum, Range, Request, Settings, TableId, Versioning,
 };
 
 pub fn one_of<T: Copy>(term: Term, choices: &[(Atom, T)]) -> Result<T, Stop> {
@@ -56,7 +58,6 @@ pub fn request(term: Term) -> Result<Request, Stop> {
     let plain = [
         (a::barrier(), Request::Barrier),
         (a::tick(), Request::Tick),
-        (a::checkpoint(), Request::Checkpoint),
         (a::sync(), Request::Sync),
         (a::stability_point(), Request::StabilityPoint),
         (a::reclaim(), Request::Reclaim),
@@ -80,19 +81,18 @@ pub fn request(term: Term) -> Result<Request, Stop> {
         [tag, id, given] if a::alter() == tag => Request::Alter(table(id)?, settings(given)?),
         [tag, id] if a::settings() == tag => Request::Settings(table(id)?),
         [tag, id] if a::plan() == tag => Request::Plan(table(id)?),
-        [tag, name] if a::pin() == tag => Request::Pin(terms::label(name)?),
-        [tag, name] if a::unpin() == tag => Request::Unpin(terms::label(name)?),
+        [tag, name] if a::pin() == tag => Request::Pin(packer::label(name)?),
+        [tag, name] if a::unpin() == tag => Request::Unpin(packer::label(name)?),
         [tag, id, timeout] if a::await_writes() == tag => {
             Request::Await { table: table(id)?, timeout: timeout.decode()? }
         }
         [tag, id, r, timeout] if a::catch_up() == tag => {
             Request::CatchUp { table: table(id)?, quorum: quorum(r)?, timeout: timeout.decode()? }
         }
-        [tag, name, pin, id, from, to, cells, timeout] if a::read_at() == tag => {
-            let (from, to) = (bytes(from).ok_or(Stop::Malformed)?, bytes(to));
-            let stretch = Stretch { table: table(id)?, from, to, cells: cells.decode()? };
+        [tag, name, pin, id, realm, low, high, cells, timeout] if a::read_at() == tag => {
+            let stretch = terms::stretch(id.decode()?, realm, low.decode()?, high, cells.decode()?)?;
             let pin = pin.decode().ok().map(|(epoch, number)| Dot { epoch: Epoch(epoch), number });
-            Request::ReadAt { snapshot: terms::label(name)?, pin, stretch, timeout: timeout.decode()? }
+            Request::ReadAt { snapshot: packer::label(name)?, pin, stretch, timeout: timeout.decode()? }
         }
         [tag, id, realm, key] if a::versions() == tag => {
             Request::Versions { table: table(id)?, cell: terms::cell(realm.decode()?, key.decode()?)? }
@@ -107,7 +107,7 @@ pub fn request(term: Term) -> Result<Request, Stop> {
                 }
                 ranges.push(range);
             }
-            Request::Erase { id: terms::label(id)?, ranges, timeout: timeout.decode()? }
+            Request::Erase { id: packer::label(id)?, ranges, timeout: timeout.decode()? }
         }
         [tag, after] if a::erasures() == tag => Request::Erasures { after: bytes(after) },
         [tag, timeout] if a::await_serving() == tag => Request::AwaitServing { timeout: timeout.decode()? },

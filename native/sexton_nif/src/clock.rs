@@ -64,9 +64,9 @@ static STANDALONE: AtomicPtr<ErlNifResourceType> = AtomicPtr::new(null_mut());
 
 const _: () = assert!(align_of::<Clock>() <= 8 && !std::mem::needs_drop::<Clock>());
 
-pub fn load(env: Env, _: Term) -> bool {
+pub fn register(env: Env) -> bool {
     let (name, flags) = (c"sexton_hlc".as_ptr(), ErlNifResourceFlags::ERL_NIF_RT_CREATE);
-    // SAFETY: this is the library's load callback, the one place where a type may be opened.
+    // SAFETY: this runs in the library's load callback, the one place where a type may be opened.
     let opened =
         unsafe { sys::enif_open_resource_type(env.as_c_arg(), null(), name, None, flags, null_mut()) };
     STANDALONE.store(opened.cast_mut(), Relaxed);

@@ -1,9 +1,10 @@
 //! A database's life: opening, the applier's turns, and closing, also when its owner has died.
 
+use crate::atoms;
 use crate::engine::Engine;
+use crate::errors;
 use crate::files::path;
 use crate::mailbox::{Mailbox, Role};
-use crate::{atoms, terms};
 use parking_lot::Mutex;
 use rustler::{
     Atom, Binary, Encoder, Env, LocalPid, Monitor, NifMap, NifResult, OwnedEnv, Resource, ResourceArc, Term,
@@ -99,40 +100,25 @@ struct Settings<'a> {
 #[rustler::nif(schedule = "DirtyIo")]
 fn open<'a>(env: Env<'a>, settings: Settings<'a>) -> Term<'a> {
     close_orphans(env);
-    let Settings {
-        database,
-        name,
-        address,
-        founders,
-        seeds,
-        seed_from_connected,
-        cluster,
-        buffered,
-        read_only,
-        round_millis,
-        ..
-    } = settings;
-    let sizes = Sizes::default();
     let config = Config {
-        database,
-        name,
-        address,
-        founders,
-        seeds,
-        seed_from_connected,
-        cluster,
-        buffered,
-        read_only,
-        round_millis,
-        sizes,
-        without: None,
+        database: settings.database,
+        name: settings.name,
+        address: settings.address,
+        founders: settings.founders,
+        seeds: settings.seeds,
+        seed_from_connected: settings.seed_from_connected,
+        cluster: settings.cluster,
+        buffered: settings.buffered,
+        read_only: settings.read_only,
+        round_millis: settings.round_millis,
+        sizes: Sizes::within(settings.memory_budget),
+        ..Config::default()
     };
-    // Only the row cache can answer on a normal scheduler, so it gets the larger share.
-    let tuning = Tuning { memory: settings.memory_budget / 3, compression: settings.compression };
-    let reader = Arc::new(Reader::new(settings.memory_budget - tuning.memory));
+    let (tuning, cache_bytes) = Tuning::share(settings.memory_budget, settings.compression);
+    let reader = Arc::new(Reader::new(cache_bytes));
     let engine = match Engine::open(config, settings.dir.map(|dir| path(&dir)), tuning, reader.clone()) {
         Ok(engine) => Mutex::new(engine),
-        Err(error) => return terms::error(env, &error),
+        Err(error) => return errors::error(env, &error),
     };
     let (mailbox, feed_backlog, closed) = Default::default();
     let shared = Arc::new(Shared { reader, mailbox, tuning, feed_backlog, closed, owner: env.pid(), engine });
@@ -180,12 +166,12 @@ fn turn<'a>(env: Env<'a>, db: &Database) -> Term<'a> {
         let wake_in = engine.turn(env, &db.mailbox, &db.feed_backlog);
         let resting = wake_in != Some(0) && db.mailbox.is_empty() && db.mailbox.rest();
         match (&engine.fault, wake_in) {
-            (Some(fault), _) if resting => return (atoms::failed(), terms::reason(env, fault)).encode(env),
+            (Some(fault), _) if resting => return (atoms::failed(), errors::reason(env, fault)).encode(env),
             (_, Some(millis)) if resting => return millis.encode(env),
             _ if resting => return atoms::infinity().encode(env),
             (Some(fault), _) if began.elapsed() > STINT => {
                 db.mailbox.tell(env, Role::Applier, atoms::work());
-                return (atoms::failed(), terms::reason(env, fault)).encode(env);
+                return (atoms::failed(), errors::reason(env, fault)).encode(env);
             }
             _ if began.elapsed() > STINT => return 0.encode(env),
             _ => {}
@@ -196,7 +182,7 @@ fn turn<'a>(env: Env<'a>, db: &Database) -> Term<'a> {
 #[rustler::nif(schedule = "DirtyIo")]
 fn recover<'a>(env: Env<'a>, db: &Database) -> Term<'a> {
     let mut engine = db.engine.lock();
-    terms::done(
+    errors::done(
         env,
         if db.closed.load(SeqCst) { Err(Error::Closed) } else { engine.recover(env, &db.mailbox) },
     )

@@ -1,8 +1,9 @@
 //! Runs a replica: opens its storage, gives it turns, carries out its effects, and survives its faults.
 
+use crate::errors;
 use crate::linger::Linger;
 use crate::mailbox::{Caller, Item, Mailbox, Role, is_alive};
-use crate::terms::{self, binary};
+use crate::terms::binary;
 use crate::{atoms, clock, replies};
 use rustler::{Encoder, Env, Term};
 use sexton_core::event::Writes;
@@ -11,7 +12,7 @@ use sexton_core::storage::{Memory, Storage};
 use sexton_core::{Config, Effect, Error, Input, Reader, Replica, Reply, Result, TableId, Ticket, Turn};
 use sexton_rocks::{Rocks, Tuning};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -71,36 +72,32 @@ impl Engine {
             linger: Linger::default(),
             doomed: false,
         };
-        engine.reader.clone().swap_storage(|slot| engine.start_as_configured(slot))?;
+        engine.reader.clone().swap_storage(|slot| engine.start(slot, false))?;
         Ok(engine)
     }
 
-    fn start_as_configured(&mut self, slot: &mut Option<Arc<dyn Storage>>) -> Result<()> {
-        let read_only = self.config.read_only;
-        self.start(slot, if read_only { Rocks::open_read_only } else { Rocks::open }, read_only)
-    }
-
-    fn start(
-        &mut self,
-        slot: &mut Option<Arc<dyn Storage>>,
-        open: fn(&Path, Tuning) -> Result<Rocks>,
-        read_only: bool,
-    ) -> Result<()> {
+    /// With `failed`, the replica is the read-only one that stands in after a fault.
+    fn start(&mut self, slot: &mut Result<Arc<dyn Storage>>, failed: bool) -> Result<()> {
         self.replica = None;
-        let storage: Arc<dyn Storage> = match &self.dir {
-            None => slot.take().unwrap_or_else(|| Arc::new(Memory::default())),
+        match &self.dir {
+            None => *slot = slot.clone().or_else(|_| Ok(Arc::new(Memory::default()))),
             Some(dir) => {
                 // The old instance holds the lock.
-                *slot = None;
-                Arc::new(open(dir, self.tuning)?)
+                *slot = Err(Error::Closed);
+                let opened = match (failed, self.config.read_only) {
+                    (true, _) => Rocks::open_after_fault(dir, self.tuning),
+                    (false, true) => Rocks::open_read_only(dir, self.tuning),
+                    (false, false) => Rocks::open(dir, self.tuning),
+                };
+                *slot = opened.map(|rocks| Arc::new(rocks) as _);
             }
-        };
-        self.load(slot.insert(storage).clone(), read_only)
+        }
+        self.load(slot.clone()?, failed)
     }
 
-    fn load(&mut self, storage: Arc<dyn Storage>, read_only: bool) -> Result<()> {
+    fn load(&mut self, storage: Arc<dyn Storage>, failed: bool) -> Result<()> {
         let seed = getrandom::u64().map_err(|cause| Error::Storage(cause.to_string()))?;
-        let config = Config { read_only, ..self.config.clone() };
+        let config = Config { read_only: self.config.read_only || failed, failed, ..self.config.clone() };
         self.replica =
             Some(guarded(|| Replica::open(config, storage, self.reader.clone(), clock::now(), seed))?);
         Ok(())
@@ -112,10 +109,10 @@ impl Engine {
             return Ok(());
         }
         // In one swap, so that no read finds the storage gone between the two openings.
-        let outcome = self.reader.clone().swap_storage(|slot| {
-            self.start_as_configured(slot)
-                .inspect_err(|_| _ = self.start(slot, Rocks::open_after_fault, true))
-        });
+        let outcome = self
+            .reader
+            .clone()
+            .swap_storage(|slot| self.start(slot, false).inspect_err(|_| _ = self.start(slot, true)));
         self.fault = outcome.clone().err();
         if outcome.is_ok() {
             let inputs = self
@@ -165,7 +162,7 @@ impl Engine {
     fn fail(&mut self, tickets: Vec<Ticket>, fault: Error) -> Turn {
         let waiting = self.replica.take().map(|replica| replica.waiting()).unwrap_or_default();
         if fault != Error::Closed && self.fault.replace(fault.clone()).is_none() {
-            self.reader.swap_storage(|slot| slot.clone()).map(|storage| self.load(storage, true));
+            _ = self.reader.swap_storage(|slot| slot.clone()).and_then(|storage| self.load(storage, true));
         }
         // A writer that does not wait has one ticket for all its writes, and each is settled once.
         let waiting = waiting.into_iter().filter(|&ticket| !Mailbox::is_unawaited(ticket));
@@ -246,9 +243,9 @@ impl Engine {
     fn encode<'a>(&self, env: Env<'a>, result: &Result<Reply>) -> Term<'a> {
         match (&self.fault, result) {
             (Some(fault), Ok(Reply::Status(_))) => {
-                (atoms::failed(), terms::reason(env, fault), replies::reply(env, result)).encode(env)
+                (atoms::failed(), errors::reason(env, fault), replies::reply(env, result)).encode(env)
             }
-            (Some(_), Ok(Reply::Hlc(_))) => terms::error(env, &sexton_core::Stall::Unservable.into()),
+            (Some(_), Ok(Reply::Hlc(_))) => errors::error(env, &sexton_core::Stall::Unservable.into()),
             _ => replies::reply(env, result),
         }
     }

@@ -1,7 +1,7 @@
 //! Whole directories: backup, restore and destroy.
 
 use crate::database::{Database, close_orphans};
-use crate::terms;
+use crate::errors;
 use rustler::{Binary, Env, Term};
 use sexton_core::copy;
 use sexton_rocks::{Rocks, Tuning};
@@ -21,13 +21,13 @@ fn backup<'a>(env: Env<'a>, db: &Database, dir: Binary) -> Term<'a> {
     let copied = db.reader.with_storage(|storage| {
         copy::backup(&*storage.snapshot(), || sexton_rocks::create(&path(&dir), tuning))
     });
-    terms::done(env, copied.map(drop))
+    errors::done(env, copied.map(drop))
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
 fn restore<'a>(env: Env<'a>, backup: Binary, dir: Binary) -> Term<'a> {
     let source = Rocks::open_read_only(&path(&backup), COPYING);
-    terms::done(
+    errors::done(
         env,
         source
             .and_then(|source| copy::restore(&source, || sexton_rocks::create(&path(&dir), COPYING)))
@@ -38,5 +38,5 @@ fn restore<'a>(env: Env<'a>, backup: Binary, dir: Binary) -> Term<'a> {
 #[rustler::nif(schedule = "DirtyIo")]
 fn destroy<'a>(env: Env<'a>, dir: Binary) -> Term<'a> {
     close_orphans(env);
-    terms::done(env, sexton_rocks::destroy(&path(&dir)))
+    errors::done(env, sexton_rocks::destroy(&path(&dir)))
 }

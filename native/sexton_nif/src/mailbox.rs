@@ -1,13 +1,13 @@
 //! The bounded queue into the applier, and the callers that wait for its answers.
 
 use crate::atoms;
-use crossbeam::queue::SegQueue;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use rustler::env::SavedTerm;
 use rustler::{Encoder, Env, LocalPid, OwnedEnv, Term};
-use sexton_core::{Error, Input, Ticket};
-use std::collections::BTreeSet;
+use sexton_core::event::Writes;
+use sexton_core::{Error, Input, Request, Ticket};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 /// Writers wait while this many bytes are queued. It bounds a write's wait as well as memory.
@@ -18,8 +18,10 @@ const FRAME_BYTES: usize = 32 << 20;
 const MOST_ITEMS: usize = 1 << 15;
 /// What one turn takes from the queue.
 const TURN_BYTES: usize = 512 << 10;
-/// What an item costs beside its bytes.
+/// What an item or a write costs beside its bytes.
 const ITEM_BYTES: usize = 64;
+/// The most to which a writer's unawaited writes are gathered in one item.
+const GATHERED_BYTES: usize = 16 << 10;
 /// Marks the ticket of a write that nobody waits for. The rest of it is the writer's pid.
 const UNAWAITED: Ticket = 1 << 63;
 
@@ -27,6 +29,8 @@ pub enum Item {
     Input(Input),
     /// Waits beside the queue, and is answered when that has room.
     Room(Ticket),
+    /// Nobody waits for it. Its error is kept for its writer.
+    Unawaited(Writes),
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +61,9 @@ impl Caller {
 
 #[derive(Default)]
 pub struct Mailbox {
-    queue: SegQueue<Input>,
+    queue: Mutex<VecDeque<Input>>,
+    /// Of the queue, for those who must not hold it up.
+    length: AtomicUsize,
     /// Oldest first. One that gives up is removed.
     waiting_for_room: Mutex<BTreeSet<Ticket>>,
     /// The weight of the latest write, from which to guess how many of those that wait will fit.
@@ -79,6 +85,10 @@ struct Unawaited {
     error: Option<Error>,
 }
 
+fn weight(writes: &Writes) -> usize {
+    writes.bytes() + writes.count().max(1) * ITEM_BYTES
+}
+
 impl Mailbox {
     pub fn attach(&self, role: Role, pid: LocalPid) {
         self.processes.write()[role as usize] = Some(pid);
@@ -96,15 +106,15 @@ impl Mailbox {
     fn charge(&self, input: &Input) -> (&AtomicUsize, usize) {
         match input {
             Input::Frame { frame, .. } => (&self.frame_bytes, frame.len() + ITEM_BYTES),
-            Input::Request(_, sexton_core::Request::Write { writes, .. }) => {
-                (&self.write_bytes, writes.bytes() + ITEM_BYTES)
+            Input::Request(_, Request::Write { writes, .. } | Request::WriteEach(writes)) => {
+                (&self.write_bytes, weight(writes))
             }
             _ => (&self.write_bytes, 0),
         }
     }
 
     pub fn has_room(&self) -> bool {
-        self.queue.len() < MOST_ITEMS
+        self.len() < MOST_ITEMS
     }
 
     pub fn has_room_for_writes(&self) -> bool {
@@ -119,11 +129,8 @@ impl Mailbox {
         match item {
             Item::Room(ticket) => _ = self.waiting_for_room.lock().insert(ticket),
             Item::Input(Input::Timer(_)) if !self.has_room() => {}
-            Item::Input(input) => {
-                let (queued, weight) = self.charge(&input);
-                queued.fetch_add(weight, SeqCst);
-                self.queue.push(input);
-            }
+            Item::Input(input) => self.enter(&mut self.queue.lock(), input),
+            Item::Unawaited(writes) => self.gather(env, writes),
         }
         if !self.awake.load(SeqCst)
             && !self.awake.swap(true, SeqCst)
@@ -138,21 +145,52 @@ impl Mailbox {
         }
     }
 
+    fn enter(&self, queue: &mut VecDeque<Input>, input: Input) {
+        let (queued, weight) = self.charge(&input);
+        queued.fetch_add(weight, SeqCst);
+        queue.push_back(input);
+        self.length.store(queue.len(), SeqCst);
+    }
+
+    /// A writer that is ahead of the applier adds to its last item, which costs both of them less.
+    fn gather(&self, env: Env, writes: Writes) {
+        let (mut queue, ticket) = (self.queue.lock(), Self::writer(env));
+        if let Some(Input::Request(writer, Request::WriteEach(earlier))) = queue.back_mut()
+            && *writer == ticket
+            && earlier.bytes() + writes.bytes() <= GATHERED_BYTES
+        {
+            let before = weight(earlier);
+            earlier.append(&writes);
+            self.write_bytes.fetch_add(weight(earlier) - before, SeqCst);
+            return;
+        }
+        let first = Unawaited { pid: env.pid(), queued: 0, error: None };
+        self.unawaited.lock().entry(ticket).or_insert(first).queued += 1;
+        self.enter(&mut queue, Input::Request(ticket, Request::WriteEach(writes)));
+    }
+
     /// One turn's inputs, and the callers that were waiting for room.
     pub fn drain(&self) -> (Vec<Input>, Vec<Caller>) {
-        let (mut inputs, mut taken, mut write_weight) = (Vec::new(), 0, None);
+        let (mut inputs, mut taken) = (Vec::with_capacity(self.len().min(TURN_BYTES / ITEM_BYTES)), 0);
+        let pop = || {
+            let mut queue = self.queue.lock();
+            queue.pop_front().inspect(|_| self.length.store(queue.len(), SeqCst))
+        };
         while taken < TURN_BYTES
-            && let Some(input) = self.queue.pop()
+            && let Some(input) = pop()
         {
             let (queued, weight) = self.charge(&input);
             queued.fetch_sub(weight, SeqCst);
             taken += weight.max(ITEM_BYTES);
-            if weight > 0 && matches!(input, Input::Request(..)) {
-                write_weight = Some(weight);
+            match &input {
+                Input::Request(_, Request::Write { .. }) => self.write_weight.store(weight, SeqCst),
+                Input::Request(_, Request::WriteEach(writes)) => {
+                    self.write_weight.store(weight / writes.count().max(1), SeqCst)
+                }
+                _ => {}
             }
             inputs.push(input);
         }
-        write_weight.inspect(|&weight| self.write_weight.store(weight, SeqCst));
         (inputs, self.admit())
     }
 
@@ -165,11 +203,11 @@ impl Mailbox {
     }
 
     pub fn len(&self) -> usize {
-        self.queue.len()
+        self.length.load(SeqCst)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty() && self.waiting_for_room.lock().is_empty()
+        self.len() == 0 && self.waiting_for_room.lock().is_empty()
     }
 
     /// Says whether the applier may sleep. If so, the next push wakes it.
@@ -209,16 +247,6 @@ impl Mailbox {
 
     pub fn is_unawaited(ticket: Ticket) -> bool {
         ticket & UNAWAITED != 0
-    }
-
-    pub fn enrol_unawaited(&self, env: Env) -> Ticket {
-        let ticket = Self::writer(env);
-        self.unawaited
-            .lock()
-            .entry(ticket)
-            .or_insert_with(|| Unawaited { pid: env.pid(), queued: 0, error: None })
-            .queued += 1;
-        ticket
     }
 
     /// Records how writes ended. Only a live writer's error is kept.

@@ -1,12 +1,14 @@
 //! The calls that bypass the applier.
 
 use crate::database::Database;
-use crate::terms::{self, Stop, Table, binary};
+use crate::errors::{self, Stop};
+use crate::listing::Listing;
+use crate::terms::{self, Table, binary};
 use crate::{atoms, clock};
 use rustler::{Atom, Binary, Encoder, Env, NifResult, Term};
 use sexton_core::crdt::Value;
 use sexton_core::hlc::Hlc;
-use sexton_core::{Error, Page, State};
+use sexton_core::{Error, Page, State, Stretch};
 
 /// A page ends at this size, so that a fold's memory is bounded whatever the values.
 const PAGE_BYTES: usize = 1 << 20;
@@ -44,7 +46,7 @@ fn read_cached<'a>(
         let hit = db.reader.read_cached(table.0, &cell, &clock::wall_millis, light)?;
         Ok(hit.flatten().transpose()?.unwrap_or_else(|| atoms::miss().encode(env)))
     };
-    terms::finish(env, read())
+    errors::finish(env, read())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
@@ -54,7 +56,7 @@ fn read<'a>(env: Env<'a>, db: &Database, table: Table, realm: Binary, key: Binar
             .reader
             .read(table.0, &terms::cell(realm, key)?, &clock::wall_millis, |cell| found(env, cell))??)
     };
-    terms::finish(env, read())
+    errors::finish(env, read())
 }
 
 /// Returns `{ok, Rows, Next | undefined}`. Within a realm the bounds and the rows' keys are plain keys;
@@ -70,27 +72,17 @@ fn page<'a>(
     cells: usize,
 ) -> NifResult<Term<'a>> {
     let page = || -> Result<Term<'a>, Stop> {
-        let prefix = realm.decode().ok().map(|realm: Binary| terms::cell(realm, realm.make_subbinary(0, 0)?));
-        let prefix = prefix.transpose()?.unwrap_or_default();
-        let realm_end = || prefix.split_last().map(|(_, realm)| [realm, &[1]].concat());
-        let to = high.decode::<Binary>().ok().map(|high| [&prefix[..], &high].concat()).or_else(realm_end);
-        let page = Page {
-            table: table.0,
-            from: &[&prefix[..], &low].concat(),
-            to: to.as_deref(),
-            cells,
-            bytes: PAGE_BYTES,
-        };
-        let mut rows = Vec::new();
-        let next = db.reader.page(&page, &clock::wall_millis, |row| {
-            rows.push(
-                (binary(env, &row.cell[prefix.len()..]), terms::value(env, &row.value)?, row.hlc).encode(env),
-            );
-            Ok(())
-        })?;
-        Ok((atoms::ok(), rows, terms::Maybe(next.map(|next| binary(env, &next[prefix.len()..])))).encode(env))
+        let skipped = realm.decode().map_or(0, |realm: Binary| realm.len() + 1);
+        let Stretch { table, from, to, cells } = terms::stretch(table, realm, low, high, cells)?;
+        let page = Page { table, from: &from, to: to.as_deref(), cells, bytes: PAGE_BYTES };
+        let mut rows = Listing::new(env);
+        let next = db
+            .reader
+            .page(&page, &clock::wall_millis, |row| rows.push(&row.cell[skipped..], &row.value, row.hlc))?;
+        Ok((atoms::ok(), rows.finish(), terms::Maybe(next.map(|next| binary(env, &next[skipped..]))))
+            .encode(env))
     };
-    terms::finish(env, page())
+    errors::finish(env, page())
 }
 
 /// `{ok, Hlc}`, or `miss` if the applier must first store a later clock.
@@ -107,7 +99,7 @@ fn if_open<'a, T: Encoder>(
     look: impl FnOnce() -> sexton_core::Result<T>,
 ) -> Term<'a> {
     let result = if db.reader.state() == State::Closed { Err(Error::Closed) } else { look() };
-    result.map_err(|error| terms::reason(env, &error)).encode(env)
+    result.map_err(|error| errors::reason(env, &error)).encode(env)
 }
 
 #[rustler::nif]

@@ -1,6 +1,7 @@
 //! The replica's replies and notices, as terms.
 
 use crate::atoms as a;
+use crate::errors;
 use crate::terms::{self, Maybe, Table, binary, map, unpacked};
 use rustler::{Encoder, Env, Term};
 use sexton_core::event::Departure;
@@ -12,7 +13,7 @@ use sexton_core::{
 
 pub fn reply<'a>(env: Env<'a>, result: &Result<Reply>) -> Term<'a> {
     match result.as_ref().map_err(Clone::clone).and_then(|reply| payload(env, reply)) {
-        Err(error) => terms::error(env, &error),
+        Err(error) => errors::error(env, &error),
         Ok(None) => a::ok().encode(env),
         Ok(Some(payload)) => (a::ok(), payload).encode(env),
     }
@@ -167,7 +168,7 @@ fn status<'a>(env: Env<'a>, status: &Status) -> Term<'a> {
         State::Removed => a::removed(),
         State::Closed => a::closed(),
     };
-    let stability = status.stability.as_ref().map_err(|stall| terms::stall(env, stall));
+    let stability = status.stability.as_ref().map_err(|stall| errors::stall(env, stall));
     let members: Vec<_> = status.members.iter().map(|one| (&one.name, member(env, one))).collect();
     let bootstrap = status.bootstrap.as_ref().map(|progress| {
         let sponsor = Maybe(progress.sponsor.as_ref());
@@ -225,7 +226,7 @@ fn member<'a>(env: Env<'a>, member: &MemberStatus) -> Term<'a> {
 pub fn notice<'a>(env: Env<'a>, notice: &Notice) -> Term<'a> {
     match notice {
         Notice::Stalled { stall, held_by, lasting } => {
-            (a::stalled(), Maybe(stall.as_ref().map(|stall| terms::stall(env, stall))), held_by, lasting)
+            (a::stalled(), Maybe(stall.as_ref().map(|stall| errors::stall(env, stall))), held_by, lasting)
                 .encode(env)
         }
         Notice::Swept(counts) => (a::swept(), swept(env, counts)).encode(env),
@@ -240,8 +241,7 @@ pub fn notice<'a>(env: Env<'a>, notice: &Notice) -> Term<'a> {
         Notice::Bootstrapped(counts) => (a::bootstrapped(), joined(env, counts)).encode(env),
         Notice::Sponsored(name) => (a::sponsored(), name).encode(env),
         Notice::Departed(Departure::Left) => (a::departed(), a::left()).encode(env),
-        Notice::Departed(Departure::Removed) => (a::departed(), a::removed()).encode(env),
-        Notice::Departed(Departure::Replaced) => (a::departed(), a::replaced()).encode(env),
+        Notice::Departed(_) => (a::departed(), a::removed()).encode(env),
         Notice::FrameRefused { from, why: Unreadable::Malformed } => {
             (a::frame_refused(), from, a::malformed()).encode(env)
         }

@@ -3,8 +3,10 @@
 use crate::asking::{self, one_of};
 use crate::atoms as a;
 use crate::database::Database;
-use crate::mailbox::{Item, Mailbox};
-use crate::terms::{self, Packer, Stop, Table};
+use crate::errors::{self, Stop};
+use crate::mailbox::Item;
+use crate::packer::Packer;
+use crate::terms::{self, Table};
 use rustler::{Atom, Binary, Encoder, Env, NifResult, Term};
 use sexton_core::event::{Life, Writes};
 use sexton_core::{Error, Input, Request, Ticket, Timer};
@@ -16,10 +18,10 @@ const LIGHT_WORK: usize = 768 << 10;
 fn enqueue<'a>(env: Env<'a>, db: &Database, ticket: Ticket, item: Item) -> Result<Term<'a>, Stop> {
     db.mailbox.push(env, item);
     // A close that has already answered everyone would leave this caller waiting.
-    if db.closed.load(SeqCst) && (db.mailbox.claim(ticket).is_some() || Mailbox::is_unawaited(ticket)) {
+    if db.closed.load(SeqCst) && db.mailbox.claim(ticket).is_some() {
         return Err(Error::Closed.into());
     }
-    Ok(if Mailbox::is_unawaited(ticket) { a::ok().encode(env) } else { ticket.encode(env) })
+    Ok(ticket.encode(env))
 }
 
 fn ensure_open(db: &Database) -> Result<(), Stop> {
@@ -48,7 +50,11 @@ fn submit<'a>(
     if packer.spent > LIGHT_WORK / 25 && allowance == LIGHT_WORK {
         rustler::schedule::consume_timeslice(env, (packer.spent * 25 / LIGHT_WORK) as i32);
     }
-    let ticket = if tag.is_atom() { db.mailbox.enrol_unawaited(env) } else { db.mailbox.enrol(env, tag) };
+    if tag.is_atom() {
+        db.mailbox.push(env, Item::Unawaited(writes));
+        return ensure_open(db).map(|()| a::ok().encode(env));
+    }
+    let ticket = db.mailbox.enrol(env, tag);
     enqueue(env, db, ticket, Item::Input(Input::Request(ticket, Request::Write { writes, quorum, timeout })))
 }
 
@@ -62,7 +68,7 @@ fn write<'a>(
     ttl: Term,
     timeout: u64,
 ) -> NifResult<Term<'a>> {
-    terms::finish(env, submit(env, db, tag, list, (quorum, ttl, timeout), LIGHT_WORK))
+    errors::finish(env, submit(env, db, tag, list, (quorum, ttl, timeout), LIGHT_WORK))
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]
@@ -75,7 +81,7 @@ fn write_heavy<'a>(
     ttl: Term,
     timeout: u64,
 ) -> NifResult<Term<'a>> {
-    terms::finish(env, submit(env, db, tag, list, (quorum, ttl, timeout), usize::MAX))
+    errors::finish(env, submit(env, db, tag, list, (quorum, ttl, timeout), usize::MAX))
 }
 
 #[rustler::nif]
@@ -104,7 +110,7 @@ fn ask<'a>(env: Env<'a>, db: &Database, tag: Term, asked: Term) -> NifResult<Ter
             request.map_or(Item::Room(ticket), |request| Item::Input(Input::Request(ticket, request))),
         )
     };
-    terms::finish(env, submit())
+    errors::finish(env, submit())
 }
 
 /// `true` if no answer will come; `false` if one is on its way.
@@ -116,7 +122,7 @@ fn abandon(db: &Database, ticket: Ticket) -> bool {
 /// The first error among the caller's unawaited writes.
 #[rustler::nif]
 fn take_error<'a>(env: Env<'a>, db: &Database) -> Term<'a> {
-    terms::done(env, db.mailbox.take_error(env).map_or(Ok(()), Err))
+    errors::done(env, db.mailbox.take_error(env).map_or(Ok(()), Err))
 }
 
 fn tell(env: Env, db: &Database, input: Input) -> Atom {
@@ -170,6 +176,6 @@ fn open_changes<'a>(
         .iter()
         .map(open)
         .collect::<sexton_core::Result<Vec<_>>>()
-        .map_err(|error| terms::reason(env, &error))
+        .map_err(|error| errors::reason(env, &error))
         .encode(env)
 }

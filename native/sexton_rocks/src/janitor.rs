@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 
 /// A store is quiet when a whole tick passes without a write.
 const TICK: Duration = Duration::from_secs(1);
+/// A store that has been quiet for this many ticks, and is owed nothing, is looked at only that often.
+const IDLE_TICKS: u64 = 8;
 /// Less than this is not worth a flush or a prompt compaction.
 const TRIFLE: u64 = 256 << 10;
 /// The least time between compactions of a space that is being written.
@@ -45,9 +47,17 @@ impl Janitor {
         let shared = tally.clone();
         let thread = std::thread::Builder::new().name("sexton-janitor".into()).spawn(move || {
             let mut chores = Space::ALL.map(|space| Chore::new(&db, space));
+            let mut quiet_ticks = 0;
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 let activities = shared.lock().take();
                 let quiet = activities.is_none();
+                quiet_ticks = if quiet { quiet_ticks + 1 } else { 0 };
+                if quiet_ticks > IDLE_TICKS
+                    && quiet_ticks % IDLE_TICKS != 0
+                    && !chores.iter().any(|chore| chore.is_owed() && chore.is_sizeable)
+                {
+                    continue;
+                }
                 if quiet
                     && Space::ALL.iter().map(|&space| buffered_bytes(&db, space)).sum::<u64>() > TRIFLE * 8
                 {
@@ -67,12 +77,14 @@ impl Janitor {
     /// Notes a write, which deleted that many rows from each space.
     pub fn note(&self, batch: &Batch, deleted: [u64; Space::COUNT]) {
         for (activity, space) in self.tally.lock().get_or_insert_default().iter_mut().zip(Space::ALL) {
-            let rows = &batch.changes(space).rows;
+            let changes = batch.changes(space);
             let next = |sample: &[_]| ((1 << sample.len()) - 1 - activity.rows) as usize;
-            while next(&activity.sample) < rows.len() {
-                activity.sample.extend(rows.keys().nth(next(&activity.sample)).cloned());
+            while next(&activity.sample) < changes.len() {
+                activity
+                    .sample
+                    .extend(changes.rows().nth(next(&activity.sample)).map(|(key, _)| key.to_vec()));
             }
-            activity.rows += rows.len() as u64;
+            activity.rows += changes.len() as u64;
             activity.deleted += deleted[space as usize];
         }
     }
@@ -87,6 +99,8 @@ struct Chore {
     space: Space,
     deleted: u64,
     overwritten: u64,
+    /// It held more than a trifle when last looked at.
+    is_sizeable: bool,
     since: Instant,
     patience: Duration,
 }
@@ -106,29 +120,35 @@ impl Chore {
             space,
             deleted: deleted.unwrap_or(0),
             overwritten,
+            is_sizeable: true,
             since: Instant::now(),
             patience: PATIENCE.0,
         }
     }
 
+    fn is_owed(&self) -> bool {
+        self.deleted + self.overwritten > 0
+    }
+
     fn tend(&mut self, db: &DB, activity: &Activity, quiet: bool) {
-        if self.deleted + self.overwritten == 0 {
+        if !self.is_owed() {
             self.since = Instant::now();
         }
         let hiding = activity.sample.iter().filter(|key| hides_a_row(db, self.space, key)).count();
         self.overwritten += activity.rows * hiding as u64 / activity.sample.len().max(1) as u64;
         self.deleted += activity.deleted;
-        if self.deleted + self.overwritten == 0 {
+        if !self.is_owed() {
             return;
         }
         let (before, waited) = (bytes(db, self.space), self.since.elapsed());
+        self.is_sizeable = before > TRIFLE;
         // While overwrites go on, RocksDB's own flushes and compactions drop most of them.
         let dead = self.deleted + if quiet { self.overwritten } else { 0 };
         let mostly_garbage =
-            before > TRIFLE && dead * 4 >= property(db, self.space, "rocksdb.estimate-num-keys");
+            self.is_sizeable && dead * 4 >= property(db, self.space, "rocksdb.estimate-num-keys");
         let patience = if mostly_garbage { Duration::ZERO } else { self.patience };
         let due = waited >= if quiet { patience } else { patience.max(BUSY_REST) };
-        if due && before > TRIFLE {
+        if due && self.is_sizeable {
             _ = flush(db);
             let mut options = CompactOptions::default();
             options.set_exclusive_manual_compaction(false);

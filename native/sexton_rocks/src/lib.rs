@@ -143,10 +143,16 @@ impl Drop for Rocks {
     }
 }
 
+/// Otherwise RocksDB counts, on this thread, every comparison of two keys.
+fn stop_counting() {
+    set_perf_stats(PerfStatsLevel::Disable);
+}
+
 fn scan(db: &DB, mut options: ReadOptions, space: Space, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
     if from >= to {
         return Ok(());
     }
+    stop_counting();
     options.set_iterate_upper_bound(to);
     let mut rows = db.raw_iterator_cf_opt(family(db, space), options);
     rows.seek(from);
@@ -160,6 +166,7 @@ fn scan(db: &DB, mut options: ReadOptions, space: Space, from: &[u8], to: &[u8],
 
 impl Rows for Rocks {
     fn get(&self, space: Space, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        stop_counting();
         self.db.get_cf(family(&self.db, space), key).map_err(fault)
     }
 
@@ -178,7 +185,7 @@ impl Storage for Rocks {
                 rows.delete_range_cf(family, &span.from, &span.to);
                 *deleted += span.rows.clamp(1, u32::MAX.into());
             }
-            for (key, value) in &changes.rows {
+            for (key, value) in changes.sorted() {
                 match value {
                     Some(value) => rows.put_cf(family, key, value),
                     None => rows.delete_cf(family, key),
@@ -186,8 +193,7 @@ impl Storage for Rocks {
                 *deleted += u64::from(value.is_none());
             }
         }
-        // Otherwise RocksDB counts, on this thread, every comparison of two keys.
-        set_perf_stats(PerfStatsLevel::Disable);
+        stop_counting();
         journal.lock().write(&self.db, rows, sync)?;
         janitor.note(batch, deleted);
         Ok(())

@@ -19,6 +19,13 @@ pub struct Tuning {
 }
 
 impl Tuning {
+    /// Also returns the bytes that are left for the row cache. Only that can answer on a normal scheduler,
+    /// so it gets the larger share.
+    pub fn share(memory_budget: usize, compression: bool) -> (Self, usize) {
+        let memory = memory_budget / 3;
+        (Self { memory, compression }, memory_budget - memory)
+    }
+
     fn write_buffers(&self) -> usize {
         self.memory * 2 / 3
     }
@@ -37,7 +44,8 @@ impl Tuning {
             env.lower_thread_pool_cpu_priority();
         }
         // Large files reach the disk bit by bit, so that a commit's sync never queues behind one.
-        options.set_bytes_per_sync(1 << 20);
+        options.set_bytes_per_sync(256 << 10);
+        options.set_writable_file_max_buffer_size(256 << 10);
         options.set_wal_bytes_per_sync(1 << 20);
         options.set_max_file_opening_threads(1);
         // The applier is the only writer.
@@ -80,17 +88,27 @@ impl Tuning {
             options.add_compact_on_deletion_collector_factory(4096, 3072, 0.5);
         }
         options.set_block_based_table_factory(&table);
-        let buffer = self.write_buffers() / if name == "default" { 16 } else { 4 };
-        let parts = if is_keyed_by_user { (buffer / BUFFER_PART).clamp(1, 4) } else { 1 };
+        let share = match name {
+            "cells" => 2,
+            "default" => 16,
+            _ => 4,
+        };
+        let buffer = self.write_buffers() / share;
+        let parts = if is_keyed_by_user { (buffer / BUFFER_PART).clamp(1, 8) } else { 1 };
         options.set_write_buffer_size(buffer / parts);
+        if buffer >= BUFFER_PART {
+            // Blocks of this size go back to the system once they are flushed.
+            options.set_arena_block_size(1 << 20);
+        }
         options.set_min_write_buffer_number_to_merge(parts as i32);
-        options.set_max_write_buffer_number(3 * parts as i32);
+        options.set_max_write_buffer_number(2 * parts as i32 + 1);
         // Each compaction of scattered keys rewrites the whole level below, so it pays to gather more
         // first. But a read tries each new file's filter, which a small cache cannot keep.
         options.set_level_zero_file_num_compaction_trigger(if parts > 1 { 8 } else { 4 });
         options.set_target_file_size_base(32 << 20);
-        options.set_max_bytes_for_level_base(128 << 20);
-        options.set_compression_type(if self.compression {
+        options.set_max_bytes_for_level_base(256 << 20);
+        // History is mostly trimmed within seconds of being written.
+        options.set_compression_type(if self.compression && name != "history" {
             DBCompressionType::Lz4
         } else {
             DBCompressionType::None

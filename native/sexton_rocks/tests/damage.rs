@@ -31,13 +31,13 @@ fn files_at_rest(dir: &Path) -> Files {
 
 fn write(rocks: &Rocks, round: u32, size: usize) {
     let (mut batch, mut random) = (Batch::default(), fastrand::Rng::with_seed(round.into()));
-    batch.put(Space::Records, vec![1], round.to_be_bytes().into());
+    batch.put(Space::Records, &[1], &round.to_be_bytes());
     batch.clear(Space::History, Span::prefix(&round.wrapping_sub(9).to_be_bytes(), 0));
-    batch.put(Space::History, round.to_be_bytes().into(), vec![1; 20]);
+    batch.put(Space::History, &round.to_be_bytes(), &[1; 20]);
     batch.put(
         Space::Cells,
-        vec![random.u8(..100)],
-        std::iter::repeat_with(|| random.u8(..)).take(size).collect(),
+        &[random.u8(..100)],
+        &std::iter::repeat_with(|| random.u8(..)).take(size).collect::<Vec<_>>(),
     );
     rocks.write(&batch, true).unwrap();
 }

@@ -15,7 +15,9 @@ fn each_key(rocks: &Rocks, change: impl Fn(&mut Batch, Space, Vec<u8>)) {
 
 /// With a megabyte in a table file in each space.
 fn filled(dir: &Path) -> Rocks {
-    each_key(&Rocks::open(dir, TUNING).unwrap(), |batch, space, key| batch.put(space, key, vec![1; 10_000]));
+    each_key(&Rocks::open(dir, TUNING).unwrap(), |batch, space, key| {
+        batch.put(space, &key, &vec![1; 10_000])
+    });
     let rocks = Rocks::open(dir, TUNING).unwrap();
     assert!(rocks.disk_bytes() > 6_000_000);
     rocks
@@ -33,9 +35,9 @@ fn assert_shrinks(rocks: &Rocks) {
 #[test]
 fn every_space_shrinks_unasked() {
     let changes: [fn(&mut Batch, Space, Vec<u8>); 3] = [
-        |batch, space, key| batch.delete(space, key),
+        |batch, space, key| batch.delete(space, &key),
         |batch, space, key| batch.clear(space, Span::prefix(&key, 1)),
-        |batch, space, key| batch.put(space, key, vec![2]),
+        |batch, space, key| batch.put(space, &key, &[2]),
     ];
     for change in changes {
         let dir = tempfile::tempdir().unwrap();
@@ -48,7 +50,7 @@ fn every_space_shrinks_unasked() {
 #[test]
 fn overwrites_from_before_a_restart_count() {
     let dir = tempfile::tempdir().unwrap();
-    each_key(&filled(dir.path()), |batch, space, key| batch.put(space, key, vec![2]));
+    each_key(&filled(dir.path()), |batch, space, key| batch.put(space, &key, &[2]));
     assert_shrinks(&Rocks::open(dir.path(), TUNING).unwrap());
 }
 
@@ -58,7 +60,7 @@ fn new_rows_cause_no_rewrite() {
     let rocks = filled(dir.path());
     let files = std::fs::read_dir(dir.path()).unwrap().flatten().map(|entry| entry.path());
     let tables: Vec<_> = files.filter(|path| path.extension().is_some_and(|kind| kind == "sst")).collect();
-    each_key(&rocks, |batch, space, key| batch.put(space, [key, vec![0]].concat(), vec![2]));
+    each_key(&rocks, |batch, space, key| batch.put(space, &[key, vec![0]].concat(), &[2]));
     std::thread::sleep(Duration::from_secs(4));
     assert!(tables.len() >= 6 && tables.iter().all(|table| table.exists()));
 }

@@ -9,7 +9,7 @@ const TUNING: Tuning = Tuning { memory: 64 << 20, compression: true };
 
 fn put(rocks: &Rocks, key: u32, size: usize, sync: bool) {
     let mut batch = Batch::default();
-    batch.put(Space::Cells, key.to_be_bytes().into(), vec![key as u8; size]);
+    batch.put(Space::Cells, &key.to_be_bytes(), &vec![key as u8; size]);
     rocks.write(&batch, sync).unwrap();
 }
 

@@ -40,7 +40,7 @@ fn only(key: &[u8]) -> Span {
 fn fill(rocks: &Rocks, count: u32) {
     let numbers: Vec<_> = (0..u64::from(count)).map(|step| (step * 7919 % u64::from(count)) as u32).collect();
     for chunk in numbers.chunks(1000) {
-        write(rocks, |batch| chunk.iter().for_each(|n| batch.put(Space::Cells, plain(n + 1), vec![7; 120])));
+        write(rocks, |batch| chunk.iter().for_each(|n| batch.put(Space::Cells, &plain(n + 1), &[7; 120])));
     }
 }
 
@@ -82,11 +82,11 @@ fn a_row_leaves_every_kind_of_file_wherever_it_sorts() {
     for number in [0, 500, 1000] {
         let ((dir, rocks), key) = (open(), marked(number));
         fill(&rocks, 1000);
-        write(&rocks, |batch| batch.put(Space::Cells, key.clone(), MARKER.into()));
+        write(&rocks, |batch| batch.put(Space::Cells, &key, MARKER));
         purge(&rocks, [only(&key)]);
         assert_held_by(dir.path(), if number == 500 { &[".sst"] } else { &[".sst", "MANIFEST"] });
         write(&rocks, |_| ());
-        write(&rocks, |batch| batch.delete(Space::Cells, key.clone()));
+        write(&rocks, |batch| batch.delete(Space::Cells, &key));
         assert_held_by(dir.path(), &[".sst", ".log", "JOURNAL"]);
         purge(&rocks, [only(&key)]);
         assert_held_by(dir.path(), &[]);
@@ -101,7 +101,7 @@ fn overwritten_values_leave_whole_spaces() {
     let (dir, rocks) = open();
     for value in [MARKER, b"new"] {
         for space in [Space::Records, Space::History] {
-            write(&rocks, |batch| batch.put(space, plain(1), value.into()));
+            write(&rocks, |batch| batch.put(space, &plain(1), value));
         }
         purge(&rocks, []);
         assert_held_by(dir.path(), if value == MARKER { &[".sst"] } else { &[] });
@@ -134,7 +134,7 @@ fn the_bounds_of_a_range_delete_leave_too() {
 fn thousands_of_spans_are_purged_among_writes() {
     let (dir, rocks) = open();
     let erased: Vec<_> = (0..3000).map(|step| marked(step * 33)).collect();
-    write(&rocks, |batch| erased.iter().for_each(|key| batch.put(Space::Cells, key.clone(), MARKER.into())));
+    write(&rocks, |batch| erased.iter().for_each(|key| batch.put(Space::Cells, key, MARKER)));
     fill(&rocks, 100_000);
     write(&rocks, |batch| erased.iter().for_each(|key| batch.clear(Space::Cells, only(key))));
     assert_held_by(dir.path(), &[".sst"]);
@@ -151,10 +151,10 @@ fn thousands_of_spans_are_purged_among_writes() {
 /// A store with one marked row in a table file, and what deletes that row and starts its purge.
 fn with_marked_row() -> (TempDir, Rocks, fn(&Rocks) -> Purge) {
     let (dir, rocks) = open();
-    write(&rocks, |batch| batch.put(Space::Cells, marked(5), MARKER.into()));
+    write(&rocks, |batch| batch.put(Space::Cells, &marked(5), MARKER));
     purge(&rocks, []);
     (dir, rocks, |rocks| {
-        write(rocks, |batch| batch.delete(Space::Cells, marked(5)));
+        write(rocks, |batch| batch.delete(Space::Cells, &marked(5)));
         start(rocks, [only(&marked(5))])
     })
 }
@@ -229,14 +229,14 @@ fn one_key_among_a_million() {
     let dir = tempfile::tempdir().unwrap();
     let rocks = Rocks::open(dir.path(), Tuning { memory: 256 << 20, compression: false }).unwrap();
     for number in [400_000, 700_000] {
-        write(&rocks, |batch| batch.put(Space::Cells, marked(number), MARKER.into()));
+        write(&rocks, |batch| batch.put(Space::Cells, &marked(number), MARKER));
         fill(&rocks, 1_000_000);
         write(&rocks, |batch| batch.clear(Space::Cells, only(&marked(number))));
         let (began, outcome, mut waits) =
             (Instant::now(), start(&rocks, [only(&marked(number))]), Vec::new());
         while outcome.get().is_none() {
             let (before, key) = (Instant::now(), plain(waits.len() as u32 * 7919 % 1_000_000));
-            write(&rocks, |batch| batch.put(Space::Cells, key, vec![7; 120]));
+            write(&rocks, |batch| batch.put(Space::Cells, &key, &[7; 120]));
             waits.push(before.elapsed());
         }
         waits.sort();

@@ -163,7 +163,7 @@ impl Cluster {
         let (now, seed, reader) = (self.clock(node), self.random.u64(..), Arc::new(Reader::new(1024)));
         let Node { config, disk, .. } = &self.nodes[node];
         disk.failing.store(false, std::sync::atomic::Ordering::Relaxed);
-        reader.swap_storage(|slot| *slot = Some(disk.clone()));
+        reader.swap_storage(|slot| *slot = Ok(disk.clone()));
         if let Some(reels) = &mut self.reels {
             reels.push(Reel {
                 node,

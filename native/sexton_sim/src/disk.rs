@@ -78,13 +78,12 @@ impl Storage for Disk {
         self.written.store(true, Relaxed);
         self.rows.write(batch, sync)?;
         for space in Space::ALL {
-            let rows =
-                batch.changes(space).rows.iter().filter_map(|(key, row)| Some((space, key, row.as_ref()?)));
+            let rows = batch.changes(space).sorted().filter_map(|(key, row)| Some((space, key, row?)));
             let rows = rows.filter(|(.., row)| holds(row, SECRET));
             self.files
                 .lock()
                 .unwrap()
-                .extend(rows.map(|(space, key, row)| (space, key.clone(), row.clone())));
+                .extend(rows.map(|(space, key, row)| (space, key.to_vec(), row.to_vec())));
         }
         if failing { Err(Error::Storage("injected".into())) } else { Ok(()) }
     }
@@ -95,8 +94,7 @@ impl Storage for Disk {
 
     fn purge(&self, spans: Vec<(Space, Span)>) -> Purge {
         self.files.lock().unwrap().retain(|(space, key, row)| {
-            let is_purged =
-                spans.iter().any(|(purged, span)| purged == space && (&span.from..&span.to).contains(&key));
+            let is_purged = spans.iter().any(|(purged, span)| purged == space && span.holds(key));
             !is_purged || self.rows.get(*space, key).is_ok_and(|live| live.as_ref() == Some(row))
         });
         self.rows.purge(spans)

@@ -338,7 +338,7 @@ fn a_newer_frame_is_refused_by_name() {
 #[test]
 fn a_newer_store_is_refused_by_name() {
     let (storage, mut batch) = (Memory::default(), Batch::default());
-    batch.put(Space::Records, b"format".to_vec(), vec![STORE_FORMAT as u8 + 1]);
+    batch.put(Space::Records, b"format", &[STORE_FORMAT as u8 + 1]);
     storage.write(&batch, true).unwrap();
     let opened =
         Replica::open(Default::default(), Arc::new(storage), Arc::new(Reader::new(0)), Default::default(), 1);

@@ -7,7 +7,7 @@ use super::frame::{Emptied, Stored};
 use super::layout::{self, Cell, Scope};
 use crate::cache::Cache;
 use crate::storage::{Batch, Space, Span, Storage};
-use crate::{Error, Result, codec, keys};
+use crate::{Error, Result, codec, keys, records};
 use parking_lot::{Mutex, RwLock};
 
 /// A database keeps its format under another key, so neither takes the other's rows for its own.
@@ -39,11 +39,9 @@ impl Projection {
             }
             Some(_) => {}
             None => {
-                for space in Space::ALL {
-                    storage.scan_prefix(space, &[], &mut |_, _| Err(Error::NotADatabase))?;
-                }
+                records::check_empty(&*storage)?;
                 let mut batch = Batch::default();
-                batch.put(Space::Records, FORMAT_KEY.to_vec(), codec::encode(&Self::FORMAT));
+                batch.put_encoded(Space::Records, FORMAT_KEY, &Self::FORMAT);
                 storage.write(&batch, true)?;
             }
         }
@@ -72,8 +70,7 @@ impl Projection {
             let (_writer, mut batch) = (self.writer.lock(), Batch::default());
             fill(storage, &mut batch)?;
             let cells = batch.changes(Space::Cells);
-            let rows =
-                cells.rows.iter().map(|(key, row)| (&key[..], Some(row.as_deref().unwrap_or_default())));
+            let rows = cells.rows().map(|(key, row)| (key, Some(row.unwrap_or_default())));
             let result = self.cache.write_through(rows, || storage.write(&batch, false));
             if !cells.cleared.is_empty() {
                 self.cache.clear();
@@ -107,13 +104,13 @@ impl Projection {
                     return Err(Error::TooLarge("frame", FRAME_LIMIT));
                 }
                 if let Some((_, hlc)) = Emptied::of(frame) {
-                    batch.put(Space::Tombstones, cell.row_key(), codec::encode(&hlc));
+                    batch.put_encoded(Space::Tombstones, &cell.row_key(), &hlc);
                 }
-                batch.put(Space::Cells, cell.row_key(), Stored::pack(frame));
+                batch.put(Space::Cells, &cell.row_key(), &Stored::pack(frame));
             }
             for cell in deletes.iter().filter(|cell| cell.bucket.len() + cell.key.len() <= KEY_LIMIT) {
-                batch.delete(Space::Tombstones, cell.row_key());
-                batch.delete(Space::Cells, cell.row_key());
+                batch.delete(Space::Tombstones, &cell.row_key());
+                batch.delete(Space::Cells, &cell.row_key());
             }
             Ok(())
         })
@@ -187,7 +184,7 @@ mod tests {
 
     fn refusal(key: &[u8], format: u32) -> Option<Error> {
         let (storage, mut batch) = (Memory::default(), Batch::default());
-        batch.put(Space::Records, key.to_vec(), codec::encode(&format));
+        batch.put_encoded(Space::Records, key, &format);
         storage.write(&batch, false).unwrap();
         Projection::open(Box::new(storage), 1 << 20).err()
     }
@@ -196,6 +193,6 @@ mod tests {
     fn opens_only_its_own_format() {
         assert_eq!(refusal(FORMAT_KEY, 1), None);
         assert_eq!(refusal(FORMAT_KEY, 2), Some(Error::NewerFormat { found: 2, supported: 1 }));
-        assert_eq!(refusal(crate::records::FORMAT, 1), Some(Error::NotADatabase));
+        assert_eq!(refusal(records::FORMAT, 1), Some(Error::NotADatabase));
     }
 }

@@ -42,12 +42,12 @@ impl Projection {
             for (bucket, key) in due {
                 let row_key = Cell { bucket: &bucket, key: &key }.row_key();
                 match self.emptied(storage, &row_key)? {
-                    None => batch.delete(Space::Tombstones, row_key),
+                    None => batch.delete(Space::Tombstones, &row_key),
                     Some((emptied, _)) if emptied != sweep.emptied => swept.skipped += 1,
                     Some((_, hlc)) if hlc >= sweep.stable => {}
                     Some(_) => {
-                        batch.delete(Space::Tombstones, row_key.clone());
-                        batch.delete(Space::Cells, row_key);
+                        batch.delete(Space::Tombstones, &row_key);
+                        batch.delete(Space::Cells, &row_key);
                         swept.discarded.push((bucket, key));
                     }
                 }

@@ -87,8 +87,8 @@ impl Entries {
         chosen.into_iter().map(|(entry, value)| Edit { entry, value }).collect()
     }
 
-    fn edit(&self, cells: &mut Cells, key: Vec<u8>, edit: &Edit, cause: &Cause) -> Result<bool> {
-        let stored = cells.live(&key)?;
+    fn edit(&self, cells: &mut Cells, key: &[u8], edit: &Edit, cause: &Cause) -> Result<bool> {
+        let stored = cells.live(key)?;
         let mut row = stored.as_deref().map_or(Ok(Row::default()), decode)?;
         if row.removed_for_ever.is_some() {
             return Ok(false);
@@ -96,9 +96,9 @@ impl Entries {
         row.long_entry = if keys::is_inline(&edit.entry) { &[] } else { &edit.entry };
         row.siblings.retain(|sibling| !cause.saw(sibling.stamp.dot));
         let mut unseen_removals = Vec::new();
-        if let Some(tombstone) = cells.tombstone(&key)? {
+        if let Some(tombstone) = cells.tombstone(key)? {
             let tombstone = Tombstone::decode(&tombstone)?;
-            let beaten = |event| cells.shades.over(&key).is_some_and(|shade| shade.hides(self.0, event));
+            let beaten = |event| cells.shades.over(key).is_some_and(|shade| shade.hides(self.0, event));
             let counts = |removal: &Removal| !cause.saw(removal.event.dot) && !beaten(removal.event);
             unseen_removals.extend(tombstone.removals().filter(counts));
         }
@@ -114,15 +114,12 @@ impl Entries {
                     row.siblings.clear();
                 }
                 let first = Removal { event: cause.stamp, at: None };
-                cells.bury(
-                    key.clone(),
-                    &Tombstone { first, others: unseen_removals, long_entry: row.long_entry },
-                )?;
+                cells.bury(key, &Tombstone { first, others: unseen_removals, long_entry: row.long_entry })?;
             }
         }
         if !row.siblings.is_empty() || row.removed_for_ever.is_some() {
             row.siblings.sort_by_key(|sibling| sibling.stamp);
-            cells.batch.put(Space::Cells, key, codec::encode(&row));
+            cells.batch.put_encoded(Space::Cells, key, &row);
         } else if stored.is_some() {
             cells.batch.delete(Space::Cells, key);
         }
@@ -155,12 +152,12 @@ impl Crdt for Entries {
         Ok((!edits.is_empty()).then_some(Op::Edit(edits)))
     }
 
-    fn apply(&self, cells: &mut Cells, key: Vec<u8>, op: &Op, cause: &Cause) -> Result<bool> {
+    fn apply(&self, cells: &mut Cells, key: &[u8], op: &Op, cause: &Cause) -> Result<bool> {
         let Op::Edit(edits) = op else { return Ok(false) };
         let mut changed = false;
         for edit in edits {
-            let key = if self.0.has_entries() { keys::entry(&key, &edit.entry) } else { key.clone() };
-            changed |= self.edit(cells, key, edit, cause)?;
+            let entry_key = self.0.has_entries().then(|| keys::entry(key, &edit.entry));
+            changed |= self.edit(cells, entry_key.as_deref().unwrap_or(key), edit, cause)?;
         }
         Ok(changed)
     }

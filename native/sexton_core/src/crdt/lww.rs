@@ -81,7 +81,7 @@ impl Crdt for Lww {
         }
     }
 
-    fn apply(&self, cells: &mut Cells, key: Vec<u8>, op: &Op, cause: &Cause) -> Result<bool> {
+    fn apply(&self, cells: &mut Cells, key: &[u8], op: &Op, cause: &Cause) -> Result<bool> {
         let (at, value) = match *op {
             Op::Set(at, value) => (at, Some(value)),
             Op::Clear(at) => (at, None),
@@ -89,26 +89,26 @@ impl Crdt for Lww {
         };
         let (stamp, event, expires) = (at.stamp(cause.stamp), cause.stamp.dot, value.and(cause.expires));
         let new = Version { stamp, event, expires, value };
-        let must_look = !cells.surely_newest(&key, stamp.hlc) || cause.versioned || cause.expiring;
-        let head = if must_look { Head::load(cells, &key)? } else { Head::Absent };
+        let must_look = !cells.surely_newest(key, stamp.hlc) || cause.versioned || cause.expiring;
+        let head = if must_look { Head::load(cells, key)? } else { Head::Absent };
         let held = head.version()?;
-        if held.is_some_and(|held| held.stamp >= stamp) || is_beneath_a_marker(cells, &key, stamp) {
+        if held.is_some_and(|held| held.stamp >= stamp) || is_beneath_a_marker(cells, key, stamp) {
             if cause.versioned {
-                cells.keep_version(&key, &new);
+                cells.keep_version(key, &new);
             }
             return Ok(false);
         }
         if let Some(held) = held {
-            cells.supersede(&key, &held, cause.versioned);
+            cells.supersede(key, &held, cause.versioned);
         }
         if let Some(value) = value {
             let reissued = (event != stamp.dot).then_some(event);
-            cells.unbury(&key)?;
-            cells.list_expiry(&key, &new);
-            cells.batch.put(Space::Cells, key, codec::encode(&Row { stamp, reissued, expires, value }));
+            cells.unbury(key)?;
+            cells.list_expiry(key, &new);
+            cells.batch.put_encoded(Space::Cells, key, &Row { stamp, reissued, expires, value });
         } else {
             let first = Removal { event: cause.stamp, at: (stamp != cause.stamp).then_some(stamp) };
-            cells.batch.delete(Space::Cells, key.clone());
+            cells.batch.delete(Space::Cells, key);
             cells.bury(key, &Tombstone { first, others: Vec::new(), long_entry: &[] })?;
         }
         Ok(true)

@@ -149,7 +149,11 @@ pub(crate) struct Licence<'a> {
     pub epochs: &'a Epochs,
 }
 
-impl Licence<'_> {
+impl<'a> Licence<'a> {
+    pub fn new((stable, point): &'a (Frontier, Hlc), epochs: &'a Epochs) -> Self {
+        Self { stable, point: *point, epochs }
+    }
+
     pub fn allows(&self, event: Stamp) -> bool {
         event.hlc < self.point && self.epochs.holds(self.stable, event.dot)
     }
@@ -177,7 +181,7 @@ pub(crate) trait Crdt: Sync {
     fn settle<'a>(&self, cells: &Cells, key: &[u8], op: Op<'a>, issue: &Issue) -> Result<Option<Op<'a>>>;
 
     /// Applies a logged operation to the cell at `key`, and says whether it took effect.
-    fn apply(&self, cells: &mut Cells, key: Vec<u8>, op: &Op, cause: &Cause) -> Result<bool>;
+    fn apply(&self, cells: &mut Cells, key: &[u8], op: &Op, cause: &Cause) -> Result<bool>;
 
     /// What one live row adds to its cell's value.
     fn read<'a>(&self, key: &RowKey, row: &'a [u8], now: WallClock) -> Result<Option<(Value<'a>, Hlc)>>;

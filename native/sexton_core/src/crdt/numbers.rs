@@ -65,10 +65,10 @@ impl Crdt for Number {
         Ok(Some(op))
     }
 
-    fn apply(&self, cells: &mut Cells, key: Vec<u8>, op: &Op, cause: &Cause) -> Result<bool> {
+    fn apply(&self, cells: &mut Cells, key: &[u8], op: &Op, cause: &Cause) -> Result<bool> {
         let (Op::Add(operand) | Op::Offer(operand)) = *op else { return Ok(false) };
         let mut row = Row { number: operand.into(), heads: vec![cause.stamp], roots: Vec::new() };
-        if let Some(old) = load(cells, &key)? {
+        if let Some(old) = load(cells, key)? {
             row.number = match self.0 {
                 Kind::MaxRegister => old.number.max(row.number),
                 Kind::MinRegister => old.number.min(row.number),
@@ -80,7 +80,7 @@ impl Crdt for Number {
         if !row.roots.iter().any(|&root| cause.saw(root)) {
             row.roots.push(cause.stamp.dot);
         }
-        cells.batch.put(Space::Cells, key, codec::encode(&row));
+        cells.batch.put_encoded(Space::Cells, key, &row);
         Ok(true)
     }
 

@@ -68,6 +68,8 @@ pub enum Request {
         quorum: Option<Quorum>,
         timeout: u64,
     },
+    /// Writes that stand or fall one by one, and wait for no other member. Answered with the first refusal.
+    WriteEach(Writes),
     /// Answered once every earlier write meets the table's `w`.
     Await {
         table: TableId,
@@ -111,7 +113,6 @@ pub enum Request {
         after: Option<Label>,
     },
     Tick,
-    Checkpoint,
     AwaitServing {
         timeout: u64,
     },

@@ -1,8 +1,8 @@
 //! A table that is over its budget even after a pass refuses this member's puts, and nothing else.
 
 use super::{Replica, api::*};
-use crate::event::{Op, Writes};
-use crate::{Error, Name, Result, TableId};
+use crate::event::{Op, Write};
+use crate::{Error, Name, Result, TableId, Versioning};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Writes set off passes, and after each there is a millisecond's rest for this many rows that it read.
@@ -12,8 +12,6 @@ const ROWS_FOR_A_REST: u64 = 100;
 pub struct Budgets {
     /// What the last pass found in each versioned table.
     pub plans: BTreeMap<TableId, Plan>,
-    /// Tables known to have no old version. A scan would only wade through the deleted ones.
-    pub bare: BTreeSet<TableId>,
     over: BTreeSet<TableId>,
     /// A write has asked for a pass.
     asked: bool,
@@ -42,7 +40,7 @@ impl Replica {
 
     pub(super) fn charge(&mut self, id: TableId, bytes: u64, is_put: bool) {
         self.records.catalog.edit(id).into_iter().for_each(|table| table.bytes += bytes);
-        self.budgets.bare.remove(&id);
+        self.sweep.bare.remove(&id);
         if !self.exceeds(id) {
             self.budgets.over.remove(&id);
         } else if !is_put || !self.budgets.over.contains(&id) {
@@ -68,18 +66,13 @@ impl Replica {
         over.filter_map(|&id| Some((self.table(id).ok()?.name.clone(), self.refusal(id)?))).collect()
     }
 
-    /// Refuses puts over a budget, and returns the strictest `w` among the writes' tables.
-    pub(super) fn admit(&mut self, writes: &Writes) -> Result<Quorum> {
-        let mut quorum = Quorum::Count(1);
-        for write in (!self.versioned.is_empty()).then(|| writes.iter()).into_iter().flatten() {
-            let write = write?;
-            let Some(versioning) = self.versioned.get(&write.table) else { continue };
-            quorum = std::cmp::max_by_key(quorum, versioning.w, |&quorum| self.needed(quorum));
-            if let Some(plan) = self.refusal(write.table).filter(|_| matches!(write.op, Op::Set(..))) {
-                self.budgets.asked = true;
-                return Err(Error::OverBudget(Box::new(plan)));
-            }
-        }
-        Ok(quorum)
+    /// Refuses a put over a budget, and returns the `w` of a table that has its own.
+    pub(super) fn admit(&mut self, write: &Write) -> Result<Option<Quorum>> {
+        let Some(Versioning { w, .. }) = self.records.catalog.versioning(write.table) else {
+            return Ok(None);
+        };
+        let refusal = matches!(write.op, Op::Set(..)).then(|| self.refusal(write.table)).flatten();
+        self.budgets.asked |= refusal.is_some();
+        refusal.map_or(Ok(Some(w)), |plan| Err(Error::OverBudget(Box::new(plan))))
     }
 }

@@ -172,7 +172,7 @@ impl Replica {
     }
 
     fn note_skipped(&mut self, winner: &Event) {
-        if register_write(winner).is_some_and(|(write, _)| self.versioned.contains_key(&write.table)) {
+        if register_write(winner).is_some_and(|(write, _)| self.records.catalog.is_versioned(write.table)) {
             self.records.losses.edit().thinned.raise(winner.stamp.dot);
         }
     }
@@ -208,7 +208,7 @@ impl Replica {
         let condensed = self.records.condensed.edit();
         condensed.rows += 1;
         condensed.bytes += run.bytes().len() as u64;
-        self.cells.batch.put(Space::Condensed, key, run.bytes().to_vec());
+        self.cells.batch.put(Space::Condensed, &key, run.bytes());
     }
 
     /// Whether any condensed event lies beyond `known`.

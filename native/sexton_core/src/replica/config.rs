@@ -14,6 +14,8 @@ pub struct Config {
     /// Writes are acknowledged before they are synced.
     pub buffered: bool,
     pub read_only: bool,
+    /// It is read-only because of a fault. Unlike a backup, it is still a member of a group that goes on.
+    pub failed: bool,
     /// The time between sync rounds and checkpoints, if both have a timer.
     pub round_millis: Option<u64>,
     pub sizes: Sizes,
@@ -48,6 +50,11 @@ impl Default for Sizes {
 }
 
 impl Sizes {
+    /// The hints take about a sixtieth of the budget.
+    pub fn within(memory_budget: usize) -> Self {
+        Self { hint_slots: (memory_budget >> 13).clamp(1 << 10, 1 << 20), ..Self::default() }
+    }
+
     /// The bytes of one epoch that may be on their way to one peer.
     pub(super) fn window(&self) -> usize {
         self.frame_bytes * 4

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 const RETRY_MILLIS: u64 = 200;
 
-/// A read that other members are asked to answer. Their answers are the same, byte for byte.
+/// A read that other members are asked to answer. Answers that take several frames are all the same.
 pub struct Forward {
     pin: Dot,
     stretch: Stretch,
@@ -110,6 +110,8 @@ impl Replica {
         let Some(Goal::Forward(forward)) = self.goal_of(ticket).filter(|_| is_for_us) else { return };
         match slice {
             Some(slice) if slice.offset != forward.received.len() as u64 => return,
+            // This member would cut the page short.
+            Some(slice) if slice.total <= slice.offset => forward.received.clear(),
             Some(slice) => forward.complete = slice.add_to(&mut forward.received),
             None => _ = forward.unable.insert(from),
         }

@@ -74,12 +74,12 @@ impl Replica {
         })?;
         harvest.gather(&mut self.cells.batch, Space::Cells);
         work.swept.discarded += hidden.len() as u64;
-        self.budgets.bare.remove(&id);
+        self.sweep.bare.remove(&id);
         for (key, row) in hidden {
             if let Some(row) = row {
                 self.cells.supersede(&key, &lww::live_version(&row)?, versioned);
             }
-            self.cells.evicted.extend((!id.kind().has_entries()).then_some(key));
+            self.cells.evicted.push(key);
         }
         work.allowance = work.allowance.saturating_sub(DEAR_ROW);
         if work.cursor.is_none()
@@ -106,8 +106,8 @@ impl Replica {
         first.map(|(key, row)| Ok(Expiry::decode(&key, &row)?.expires)).transpose()
     }
 
-    pub(super) fn drop_expired(&mut self, (stable, point): &(Frontier, Hlc), work: &mut Work) -> Result<()> {
-        let licence = Licence { stable, point: *point, epochs: &self.records.epochs };
+    pub(super) fn drop_expired(&mut self, licence: &(Frontier, Hlc), work: &mut Work) -> Result<()> {
+        let licence = Licence::new(licence, &self.records.epochs);
         let pending = self.inbox.pending_cells(self.cells.generation);
         let (from, to) = versions::expired_by(self.cells.generation, self.slowest_clock());
         let (mut harvest, mut toll, mut gone, mut latest) =
@@ -145,7 +145,7 @@ impl Replica {
         )?;
         work.swept.discarded += gone.len() as u64;
         harvest.gather(&mut self.cells.batch, Space::Expiries);
-        gone.into_iter().for_each(|key| self.cells.batch.delete(Space::Cells, key));
+        gone.into_iter().for_each(|key| self.cells.batch.delete(Space::Cells, &key));
         if latest > self.records.losses.expired && self.has_others() {
             self.records.losses.edit().expired = latest;
         }
@@ -153,17 +153,13 @@ impl Replica {
         Ok(())
     }
 
-    pub(super) fn drop_tombstones(
-        &mut self,
-        (stable, point): &(Frontier, Hlc),
-        work: &mut Work,
-    ) -> Result<()> {
+    pub(super) fn drop_tombstones(&mut self, licence: &(Frontier, Hlc), work: &mut Work) -> Result<()> {
         let generation = self.cells.generation;
         let from = work.cursor.take().unwrap_or_else(|| {
             self.cells.begin_pass();
             vec![generation]
         });
-        let licence = Licence { stable, point: *point, epochs: &self.records.epochs };
+        let licence = Licence::new(licence, &self.records.epochs);
         let pending = self.inbox.pending_cells(generation);
         let (mut harvest, mut toll, mut kept, mut discarded) =
             (Harvest::default(), Toll::default(), Vec::new(), 0);
@@ -173,7 +169,7 @@ impl Replica {
             }
             let (parsed, tombstone) = (RowKey::parse(key)?, Tombstone::decode(row)?);
             let verdict = parsed.table.kind().crdt().verdict(&tombstone, &licence);
-            let versioned = !self.versioned.is_empty() && self.versioned.contains_key(&parsed.table);
+            let versioned = self.records.catalog.is_versioned(parsed.table);
             work.allowance = work.allowance.saturating_sub(usize::from(versioned) * DEAR_ROW);
             let is_pending = !pending.is_empty() && pending.contains(parsed.cell_prefix());
             let is_held =
@@ -208,7 +204,7 @@ impl Replica {
         harvest.gather(&mut self.cells.batch, Space::Tombstones);
         for (key, rewritten) in kept {
             self.cells.survives(&key);
-            rewritten.into_iter().for_each(|row| self.cells.batch.put(Space::Tombstones, key.clone(), row));
+            rewritten.into_iter().for_each(|row| self.cells.batch.put(Space::Tombstones, &key, &row));
         }
         if work.cursor.is_none() {
             self.cells.end_pass();
@@ -217,14 +213,9 @@ impl Replica {
         Ok(())
     }
 
-    pub(super) fn drop_marker(
-        &mut self,
-        dot: Dot,
-        (stable, point): &(Frontier, Hlc),
-        work: &mut Work,
-    ) -> Result<()> {
+    pub(super) fn drop_marker(&mut self, dot: Dot, licence: &(Frontier, Hlc), work: &mut Work) -> Result<()> {
         let Some(marker) = self.records.markers.get(&dot) else { return Ok(()) };
-        let licence = Licence { stable, point: *point, epochs: &self.records.epochs };
+        let licence = Licence::new(licence, &self.records.epochs);
         let (table, (from, to)) = (marker.range.table, marker.range.keys(self.cells.generation));
         work.allowance = work.allowance.saturating_sub(DEAR_ROW);
         work.swept.scanned += 1;

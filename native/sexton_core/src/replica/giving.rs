@@ -6,7 +6,7 @@ use super::transfer::Source;
 use crate::event::Run;
 use crate::frame::{Message, Sender};
 use crate::storage::Space;
-use crate::{Address, Frontier, Origin, Result, Rule, codec};
+use crate::{Address, Frontier, Origin, Result, codec};
 
 /// A transfer to one peer, with where that peer stood when it asked.
 pub struct Giving {
@@ -78,9 +78,7 @@ impl Replica {
         let slice = source.slice(position, self.config.sizes.frame_bytes, |key, row| {
             let header = Run::decode(row.to_vec())?.header;
             let is_lacked = !self.records.epochs.holds(known, header.last());
-            let is_own = header.writer == self.identity.origin;
-            is_behind_fence |=
-                is_lacked && is_own && !header.context.covers(fence) && self.keeps(Rule::Fence);
+            is_behind_fence |= is_lacked && self.wrote_behind(&header, fence);
             key.clear();
             Ok(is_lacked)
         })?;

@@ -12,11 +12,7 @@ impl Replica {
     pub(super) fn inspect(&mut self, table: TableId, cell: &[u8]) -> Result<CellStatus> {
         self.state().serving()?;
         let licence = stall_of(self.licence())?.ok();
-        let licence = licence.as_ref().map(|(stable, point)| Licence {
-            stable,
-            point: *point,
-            epochs: &self.records.epochs,
-        });
+        let licence = licence.as_ref().map(|licence| Licence::new(licence, &self.records.epochs));
         let key = keys::cell(self.cells.generation, table, cell);
         let pending = self.inbox.pending_cells(self.cells.generation).contains(&key);
         let mut status = CellStatus { pending, reclaimable: !pending, ..CellStatus::default() };

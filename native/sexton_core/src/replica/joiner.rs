@@ -196,7 +196,7 @@ impl Replica {
         let space = *space.ok_or_else(|| crate::Error::Corrupt("snapshot rows".into()))?;
         attempt.rows += rows.len() as u64;
         for (key, row) in rows {
-            self.cells.batch.put(space, keys::in_generation(self.staged(), key), row.to_vec());
+            self.cells.batch.put(space, &keys::in_generation(self.staged(), key), row);
         }
         attempt.search = last.then(|| self.plan_search(snapshot));
         Ok(())

@@ -66,6 +66,7 @@ pub struct Link {
     /// The latest round that it has been asked, and when; and the latest it has answered.
     pub asked: (u64, u64),
     pub answered: u64,
+    pub asked_us_at: Option<u64>,
     pub answer_due: Option<Round>,
     pub ack_due: bool,
     /// It has told us something new, which may change what we want from it.
@@ -104,6 +105,7 @@ impl Link {
             waiting: BTreeMap::new(),
             asked: (0, 0),
             answered: 0,
+            asked_us_at: None,
             answer_due: None,
             ack_due: false,
             stirred: false,

@@ -5,6 +5,8 @@ pub mod api;
 mod budgets;
 mod condensing;
 mod config;
+mod contests;
+mod doubts;
 mod erasure;
 mod forwarding;
 mod garbage;
@@ -44,7 +46,6 @@ use crate::event::Draft;
 use crate::frame::{self, Message, Sender};
 use crate::history::History;
 use crate::records::{self, Identity, Phase, Records};
-use crate::storage::Space;
 use crate::stored::Stored;
 use crate::{Address, Epoch, Error, Frontier, Reader, Result, State, TableId, Versioning, hlc};
 use api::*;
@@ -72,6 +73,7 @@ pub struct Replica {
     cells: Cells,
     history: History,
     clustered: bool,
+    /// The catalog's versioned tables, in a form that readers can share.
     versioned: imbl::OrdMap<TableId, Versioning>,
     /// Readers have yet to be shown the range markers or the versioned tables.
     view_changed: bool,
@@ -93,7 +95,7 @@ pub struct Replica {
 
     peers: links::Peers,
     inbox: receiving::Inbox,
-    doubts: membership::Doubts,
+    doubts: doubts::Doubts,
     sessions: sponsor::Sessions,
     bootstrap: joiner::Bootstrap,
     rejoin: rejoin::Rejoin,
@@ -102,6 +104,7 @@ pub struct Replica {
     sweep: sweep::Sweep,
     plans: VecDeque<(Ticket, survey::Survey)>,
     budgets: budgets::Budgets,
+    glimpse: Option<pins::Glimpse>,
     erasing: erasure::Erasing,
     waits: Vec<waits::Wait>,
     lags: BTreeMap<crate::Origin, health::Lags>,
@@ -168,7 +171,7 @@ impl Replica {
                 Err(why) => self.notice(Notice::FrameRefused { from, why }),
             },
             Input::Connected(nodes) => self.connected(nodes),
-            Input::Timer(Timer::Sync) => self.start_round(),
+            Input::Timer(Timer::Sync) => self.sync_tick(),
             Input::Timer(Timer::Compaction) => self.compaction_tick()?,
             Input::Timer(Timer::Reclaim) => self.reclaim_tick()?,
             Input::Timer(Timer::Retirement) => self.want_retirement(),
@@ -200,16 +203,15 @@ impl Replica {
                 return self.catch_up(ticket, table, quorum, timeout);
             }
             Request::Tick => Reply::Hlc(self.lease_tick()),
-            Request::Checkpoint
-            | Request::Await { .. }
-            | Request::AwaitServing { .. }
-            | Request::AwaitReady { .. }
+            Request::Await { .. } | Request::AwaitReady { .. } if self.config.failed => {
+                return Err(Error::ReadOnly);
+            }
+            Request::Await { .. } | Request::AwaitServing { .. } | Request::AwaitReady { .. }
                 if self.config.read_only =>
             {
                 self.state().serving().map(|()| Reply::Done)?
             }
             _ if self.config.read_only => return Err(Error::ReadOnly),
-            Request::Checkpoint => self.checkpoint().map(|()| Reply::Done)?,
             Request::Alter(table, settings) => self.alter(table, settings)?,
             Request::Pin(name) => self.pin(name)?,
             Request::Unpin(name) => self.unpin(&name)?,
@@ -221,6 +223,7 @@ impl Replica {
             Request::Write { writes, quorum, timeout } => {
                 return self.write(ticket, &writes, quorum, timeout);
             }
+            Request::WriteEach(writes) => self.write_each(&writes)?,
             Request::Leave { name } => return self.leave(ticket, name),
             Request::Resign => return self.leave(ticket, self.name().clone()),
             Request::Reclaim => return self.reclaim(ticket).map(|()| None),
@@ -350,14 +353,9 @@ impl Replica {
         }
         self.identity.save(&mut self.cells.batch, records::IDENTITY);
         self.records.save(&mut self.cells.batch);
-        let (batch, evicted) =
-            (std::mem::take(&mut self.cells.batch), std::mem::take(&mut self.cells.evicted));
         let sync = std::mem::take(&mut self.sync_due);
-        if !batch.is_empty() || (sync && self.unsynced_since.is_some()) {
-            let rows = batch.changes(Space::Cells).rows.iter().filter(|(key, _)| self.is_cached(key));
-            let evicted = evicted.iter().map(|key| (&key[..], None));
-            let rows = evicted.chain(rows.map(|(key, row)| (&key[..], row.as_deref())));
-            self.reader.cache.write_through(rows, || self.cells.storage.write(&batch, sync))?;
+        if !self.cells.batch.is_empty() || (sync && self.unsynced_since.is_some()) {
+            self.cells.commit(sync)?;
             self.unsynced_since = (!sync).then(|| self.unsynced_since.unwrap_or(self.now.millis));
         }
         self.publish_view();
@@ -367,11 +365,6 @@ impl Replica {
             self.reader.stored_clock.store(self.records.progress.clock, SeqCst);
         }
         Ok(())
-    }
-
-    fn is_cached(&self, key: &[u8]) -> bool {
-        key[0] == self.cells.generation
-            && crate::keys::RowKey::parse(key).is_ok_and(|key| !key.table.kind().has_entries())
     }
 
     fn checkpoint(&mut self) -> Result<()> {

@@ -32,6 +32,7 @@ impl Replica {
         let mut replica = Self {
             cells: Cells::new(
                 storage,
+                reader.cache.clone(),
                 identity.generation,
                 progress.tombstones,
                 progress.clock,
@@ -69,6 +70,7 @@ impl Replica {
             sweep: Default::default(),
             plans: Default::default(),
             budgets: Default::default(),
+            glimpse: None,
             erasing: Default::default(),
             waits: Vec::new(),
             lags: Default::default(),

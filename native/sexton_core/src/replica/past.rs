@@ -10,7 +10,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// A page ends at this size, so that a fold's memory is bounded whatever the values.
-const PAGE_BYTES: usize = 256 << 10;
+const PAGE_BYTES: usize = 96 << 10;
+/// A page is cut short after this many keys that the pin does not show, so that writes go on. Where that
+/// is differs between members, but such a page fits in one frame.
+const MOST_UNSEEN: usize = 4096;
 
 /// Keys that are looked up at a time.
 const WINDOW: usize = 256;
@@ -43,17 +46,20 @@ impl Replica {
         pin: &Pin,
         Stretch { table, from, to, cells }: &Stretch,
     ) -> Result<PinnedRows> {
-        let key = |cell: &[u8]| keys::cell(self.cells.generation, *table, cell);
-        let to = key(to.as_deref().unwrap_or(&[0xff; keys::KEY_LIMIT + 1]));
-        let (mut page, mut bytes, mut cursor) = (PinnedRows::default(), 0, key(from));
+        let (mut cursor, to) = keys::between(self.cells.generation, *table, from, to.as_deref());
+        let (mut page, mut bytes, mut unseen) = (PinnedRows::default(), 0, 0);
         while cursor < to && *cells > 0 {
             let window;
             (window, cursor) = self.keys_with_values(&cursor, &to, *cells)?;
             for (key, row) in window {
-                let Some((value, hlc)) = self.value_at(pin, *table, &key, row.as_deref())? else { continue };
-                bytes += key.len() + value.len();
-                page.rows.push((key[TABLE_PREFIX..].to_vec().into(), value.into(), hlc));
-                if page.rows.len() >= *cells || bytes >= PAGE_BYTES {
+                match self.value_at(pin, *table, &key, row.as_deref())? {
+                    Some((value, hlc)) => {
+                        bytes += key.len() + value.len();
+                        page.rows.push((key[TABLE_PREFIX..].to_vec().into(), value.into(), hlc));
+                    }
+                    None => unseen += 1,
+                }
+                if page.rows.len() >= *cells || bytes >= PAGE_BYTES || unseen >= MOST_UNSEEN {
                     page.next = Some(keys::after(&key[TABLE_PREFIX..]));
                     return Ok(page);
                 }

@@ -25,6 +25,17 @@ impl Pin {
     }
 }
 
+/// A status may count this long on a look at more versions than it could go through.
+const GLIMPSE_MILLIS: u64 = 1000;
+
+/// The bytes that each pin was last seen to hold, which spares most statuses the look.
+pub struct Glimpse {
+    held: BTreeMap<Label, u64>,
+    applied: Frontier,
+    /// `None` if it saw them all, and then it lasts until the next event or sweep.
+    lasts_until: Option<u64>,
+}
+
 impl Replica {
     pub(super) fn pins_named(&self, name: &Label) -> Result<Vec<Dot>> {
         let pins: Vec<Dot> =
@@ -56,6 +67,7 @@ impl Replica {
             && pin.wall_millis >= losses.expired
             && self.records.condensed.brings_whole(dot);
         self.records.pins.insert(dot, pin);
+        self.glimpse = None;
     }
 
     pub(super) fn apply_unpin(&mut self, pins: &[Dot]) {
@@ -64,14 +76,17 @@ impl Replica {
         self.erasing.stir(self.now);
     }
 
-    pub(super) fn snapshots(&mut self) -> Result<Vec<SnapshotStatus>> {
+    fn look_at_pins(&mut self) -> Result<Glimpse> {
         let tables: BTreeSet<TableId> =
             self.records.pins.values().flat_map(|pin| pin.tables.clone()).collect();
-        let mut held = BTreeMap::<Label, u64>::new();
+        let (mut held, mut lasts_until) = (BTreeMap::<Label, u64>::new(), None);
         for table in
             tables.into_iter().filter(|&table| self.records.catalog.get(table).is_some()).collect::<Vec<_>>()
         {
             let (mut plan, is_whole) = self.glance(table)?;
+            if !is_whole {
+                lasts_until = Some(self.now.millis + GLIMPSE_MILLIS);
+            }
             let earlier = self.budgets.plans.get(&table).filter(|_| !is_whole);
             for (name, &bytes) in earlier.into_iter().flat_map(|earlier| &earlier.snapshots) {
                 let seen = plan.snapshots.entry(name.clone()).or_default();
@@ -79,6 +94,16 @@ impl Replica {
             }
             plan.snapshots.into_iter().for_each(|(name, bytes)| *held.entry(name).or_default() += bytes);
         }
+        Ok(Glimpse { held, applied: self.records.progress.applied.clone(), lasts_until })
+    }
+
+    pub(super) fn snapshots(&mut self) -> Result<Vec<SnapshotStatus>> {
+        let holds = |seen: &Glimpse| match seen.lasts_until {
+            None => seen.applied == self.records.progress.applied,
+            Some(until) => self.now.millis < until,
+        };
+        let glimpse = self.glimpse.take().filter(holds).map_or_else(|| self.look_at_pins(), Ok)?;
+        let held = &self.glimpse.insert(glimpse).held;
         let status = |pin: &Pin| SnapshotStatus {
             name: pin.name.clone(),
             taken_by: pin.by.clone(),

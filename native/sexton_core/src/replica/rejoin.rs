@@ -202,7 +202,7 @@ impl Replica {
             }
             attempt.records += 1;
             self.rejoin.has_rows = true;
-            self.cells.batch.put(Space::Records, in_time_order(&[STAGED], &run), row.to_vec());
+            self.cells.batch.put(Space::Records, &in_time_order(&[STAGED], &run), row);
         }
         attempt.staged = last;
         Ok(())

@@ -13,8 +13,26 @@ const MOVED_MILLIS: u64 = 60_000;
 const STRANGER_MILLIS: u64 = 30_000;
 /// The least time without progress after which an epoch counts as stuck.
 const STUCK_MILLIS: u64 = 200;
+/// How long a request for a status, with its answer, may stand in for one the other way.
+const IDLE_MILLIS: u64 = 1_000;
 
 impl Replica {
+    /// A request and its answer tell each side the same. So of two members with nothing new, one asks less.
+    pub(super) fn sync_tick(&mut self) {
+        let due = std::mem::take(&mut self.peers.due);
+        self.start_round();
+        let (now, applied) = (self.now.millis, &self.records.progress.applied);
+        for (address, link) in &self.peers.links {
+            let is_idle = link.fence == *applied && link.applied == *applied && link.answered >= link.asked.0;
+            let has_asked = link.asked_us_at.is_some_and(|at| now < at + IDLE_MILLIS);
+            if is_idle && has_asked && *address < self.config.address && now < link.asked.1 + 2 * IDLE_MILLIS
+            {
+                self.peers.due.remove(address);
+            }
+        }
+        self.peers.due.extend(due);
+    }
+
     pub(super) fn start_round(&mut self) {
         if !self.is_serving() || !self.clustered {
             return;
@@ -91,6 +109,7 @@ impl Replica {
         link.fence.join(&fence.unwrap_or_default());
         link.stable.join(&stable.unwrap_or_default());
         link.answer_due = status.asks.or(link.answer_due);
+        link.asked_us_at = status.asks.map(|_| now.millis).or(link.asked_us_at);
         if let Some((_, round)) =
             status.answers.filter(|&(asker, round)| asker == epoch && round > link.answered)
         {

@@ -2,9 +2,9 @@
 //! another's events can never keep those from being sent.
 
 use super::{Replica, api::*};
-use crate::event::Run;
+use crate::event::{Header, Run};
 use crate::frame::{Message, Slice};
-use crate::{Address, Dot, Epoch, Result};
+use crate::{Address, Dot, Epoch, Frontier, Result};
 use serde_bytes::Bytes;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -140,17 +140,17 @@ impl Replica {
         let Some(run) = next.filter(|run| run.header.first == sent + 1 && run.body_len() > 0) else {
             return Ok(None);
         };
-        // An honest member's new events cover every fence. This disk wrote one that the peer will refuse.
-        let fence = &self.peers.links[to].fence;
-        if run.header.writer == self.identity.origin
-            && !run.header.context.covers(fence)
-            && self.keeps(Rule::Fence)
-        {
+        if self.wrote_behind(&run.header, &self.peers.links[to].fence) {
             self.reached("wrote behind a fence");
             self.doubt(to.clone());
             return Ok(None);
         }
         Ok(Some(run))
+    }
+
+    /// An honest member's new events cover every fence. This disk wrote one that the peer will refuse.
+    pub(super) fn wrote_behind(&self, run: &Header, fence: &Frontier) -> bool {
+        run.writer == self.identity.origin && !run.context.covers(fence) && self.keeps(Rule::Fence)
     }
 
     fn send_runs(&mut self, to: &Address, runs: Vec<Arc<Run>>) {

@@ -2,14 +2,16 @@
 //! safe, and otherwise set aside for the operator.
 
 use super::{Replica, api::*};
-use crate::crdt::{Kind, Trace, lww};
+use crate::crdt::{Kind, Trace};
 use crate::event::{At, Life, Op, Write, Writes};
+use crate::hlc::Hlc;
 use crate::ids::digest;
 use crate::keys::{self, RowKey};
 use crate::records::{SET_ASIDE, UNSETTLED};
 use crate::storage::{Rows, Space, Span};
-use crate::{Dot, Error, Name, Range, Result, Settings, Stamp, TableId, codec};
+use crate::{Dot, Error, Name, Range, Result, Settings, Stamp, codec};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 #[derive(Serialize, Deserialize)]
 struct Record<'a> {
@@ -19,6 +21,12 @@ struct Record<'a> {
     event: Stamp,
     /// Nobody else can hold the event, so issuing it again cannot count it twice.
     never_left: bool,
+}
+
+impl Record<'_> {
+    fn hlc(&self) -> Hlc {
+        self.write.op.given_time().unwrap_or(self.event.hlc)
+    }
 }
 
 fn decode(row: &[u8]) -> Result<Record<'_>> {
@@ -53,7 +61,7 @@ impl Replica {
         if key[0] == SET_ASIDE && self.cells.get(Space::Records, &key)?.is_none() {
             self.identity.edit().strays += 1;
         }
-        self.cells.batch.put(Space::Records, key, row);
+        self.cells.batch.put(Space::Records, &key, &row);
         Ok(())
     }
 
@@ -74,7 +82,7 @@ impl Replica {
                     self.put_stray([&[SET_ASIDE], &key[1..]].concat(), row.clone())?;
                 }
             }
-            self.cells.batch.delete(Space::Records, key.clone());
+            self.cells.batch.delete(Space::Records, key);
         }
         Ok(!rows.is_empty())
     }
@@ -130,7 +138,7 @@ impl Replica {
 
     fn drop_stray(&mut self, key: Vec<u8>) {
         self.identity.edit().strays -= 1;
-        self.cells.batch.delete(Space::Records, key);
+        self.cells.batch.delete(Space::Records, &key);
         self.erasing.stir(self.now);
         self.changed();
     }
@@ -140,17 +148,27 @@ impl Replica {
         let (rows, _) =
             self.cells.page(Space::Records, &from, &[SET_ASIDE + 1], self.config.sizes.frame_bytes)?;
         let stray = |(key, row): &(Vec<u8>, Vec<u8>)| {
-            let Record { table, write, event, .. } = decode(row)?;
-            let hlc = write.op.given_time().unwrap_or(event.hlc);
-            Ok(Stray { id: key[1..].to_vec(), table, hlc, write: Writes::of(&write) })
+            let record = decode(row)?;
+            Ok(Stray {
+                id: key[1..].to_vec(),
+                hlc: record.hlc(),
+                write: Writes::of(&record.write),
+                table: record.table,
+            })
         };
         rows.iter().map(stray).collect()
     }
 
-    /// Issues each as a new write. One that is refused stays, as do those after it.
+    /// Issues each as a new write, oldest first. One that is refused stays, as do those after it.
     pub(super) fn adopt_strays(&mut self, ids: &[Vec<u8>]) -> Result<()> {
         self.accepting()?;
+        let mut by_age = BTreeSet::new();
         for key in ids.iter().map(|id| key_of(id)) {
+            if let Some(row) = self.cells.get(Space::Records, &key)? {
+                by_age.insert((decode(&row)?.hlc(), key));
+            }
+        }
+        for (_, key) in by_age {
             let Some(row) = self.cells.get(Space::Records, &key)? else { continue };
             let Record { table, mut write, .. } = decode(&row)?;
             if let Op::Set(at, _) | Op::Clear(at) | Op::ClearRange(at, _) = &mut write.op {
@@ -171,51 +189,6 @@ impl Replica {
             }
         }
         Ok(())
-    }
-
-    /// Moves one page of a table that lost its name into the strays, and says whether there may be
-    /// more. Until the owner's declaration is stable a still earlier one could give the name back.
-    pub(super) fn list_contested_rows(&mut self) -> Result<bool> {
-        let catalog = &self.records.catalog;
-        let owner_declared = |owner: TableId| catalog.get(owner).and_then(|table| table.declared);
-        let contests = catalog.tables().take_while(|_| self.contested);
-        let contests: Vec<_> =
-            contests.filter_map(|table| Some((table.id, owner_declared(catalog.usurper(table)?)?))).collect();
-        self.contested = false;
-        for (loser, declared) in contests {
-            let stable = self.stable().ok().filter(|stable| self.records.epochs.holds(stable, declared.dot));
-            let Some(stable) = stable else {
-                self.contested = true;
-                continue;
-            };
-            let prefix = keys::table(self.cells.generation, loser);
-            let (rows, _) = self.cells.page(
-                Space::Cells,
-                &prefix,
-                &keys::prefix_end(&prefix),
-                self.config.sizes.frame_bytes,
-            )?;
-            for (key, row) in &rows {
-                let parsed = RowKey::parse(key)?;
-                let is_hidden = self.cells.shades.hide(key, row)?;
-                for trace in writes_in(&parsed, row, |_| !is_hidden)? {
-                    self.stash_trace(SET_ASIDE, &parsed, trace, false)?;
-                }
-                if loser.kind() == Kind::LwwRegister {
-                    self.cells.supersede(key, &lww::live_version(row)?, false);
-                }
-                self.cells.batch.delete(Space::Cells, key.clone());
-            }
-            if !self.cells.page(Space::Versions, &prefix, &keys::prefix_end(&prefix), 0)?.0.is_empty() {
-                self.cells.batch.clear(Space::Versions, Span::prefix(&prefix, 0));
-            }
-            if !rows.is_empty() {
-                self.raise_floor(&stable);
-                self.contested = true;
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }
 

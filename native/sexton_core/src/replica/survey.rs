@@ -111,7 +111,7 @@ impl Replica {
         let from = survey.cursor.take().unwrap_or_else(|| {
             survey.plan.retained_bytes = self.table(survey.table).map_or(0, |table| table.bytes);
             // Until a write or a kept version says otherwise.
-            let was_bare = survey.drops && !self.budgets.bare.insert(survey.table);
+            let was_bare = survey.drops && !self.sweep.bare.insert(survey.table);
             if was_bare { keys::prefix_end(&prefix) } else { prefix.clone() }
         });
         let mut groups: Vec<(Vec<u8>, Vec<Entry>)> = Vec::new();
@@ -137,7 +137,7 @@ impl Replica {
         let before = survey.plan.reclaimed_bytes;
         let (harvest, thinned, dropped) = self.judge(survey, groups)?;
         if dropped < scanned && survey.drops {
-            self.budgets.bare.remove(&survey.table);
+            self.sweep.bare.remove(&survey.table);
         }
         if survey.drops && dropped > 0 {
             harvest.gather(&mut self.cells.batch, Space::Versions);

@@ -4,7 +4,8 @@ use super::stability::stall_of;
 use super::survey::Survey;
 use super::{Replica, api::*};
 use crate::hlc::Hlc;
-use crate::{Dot, Error, Frontier, Result, Stall};
+use crate::{Dot, Error, Frontier, Result, Stall, TableId};
+use std::collections::BTreeSet;
 
 #[derive(Default)]
 pub struct Sweep {
@@ -18,6 +19,8 @@ pub struct Sweep {
     spent: Option<Frontier>,
     /// Where the members stood for the last pass over old versions.
     surveyed: Vec<Frontier>,
+    /// Tables known to have no old version. A scan would only wade through the deleted ones.
+    pub bare: BTreeSet<TableId>,
 }
 
 impl Sweep {
@@ -155,6 +158,7 @@ impl Replica {
             self.view_changed = true;
         }
         self.judge_budgets(swept.scanned);
+        self.glimpse = None;
         if swept.scanned > 0 || (licence.is_ok() && !callers.is_empty()) {
             self.notice(Notice::Swept(swept));
         }

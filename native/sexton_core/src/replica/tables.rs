@@ -102,7 +102,7 @@ impl Replica {
         self.cells.shades = self.records.markers.values().collect();
         self.view_changed = true;
         self.erasing = super::erasure::Erasing::of(&self.records, self.now);
-        self.budgets = Default::default();
+        (self.budgets, self.sweep.bare, self.glimpse) = Default::default();
         self.review_budgets();
     }
 

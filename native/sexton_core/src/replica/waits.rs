@@ -83,8 +83,9 @@ impl Replica {
     ) -> Result<Option<Reply>> {
         self.state().serving()?;
         // A backup that is being looked into has nobody to ask.
+        let is_backup = self.config.read_only && !self.config.failed;
         let own =
-            self.versioned.get(&table).filter(|_| !self.config.read_only).map(|versioning| versioning.r);
+            self.records.catalog.versioning(table).filter(|_| !is_backup).map(|versioning| versioning.r);
         match quorum.or(own).filter(|&quorum| self.needed(quorum) > 1) {
             None => Ok(Some(Reply::Done)),
             Some(_) if self.config.read_only => Err(Error::NoQuorum(self.other_names())),
@@ -278,7 +279,7 @@ impl Replica {
 
     fn has_synced_with_majority(&self) -> bool {
         let synced = self.others().filter(|(origin, _)| self.peers.synced.contains(origin)).count();
-        self.is_seated() && !self.doubts.any() && 2 * (synced + 1) > self.member_count()
+        self.is_seated() && !self.doubts.any() && synced + 1 >= self.needed(Quorum::Majority)
     }
 
     fn holds_durably(&self, origin: Origin, events: &Frontier) -> bool {

@@ -21,8 +21,16 @@ impl Replica {
         timeout: u64,
     ) -> Result<Option<Reply>> {
         self.accepting()?;
-        let (first, quorum) = (self.next_dot(), quorum.unwrap_or(self.admit(writes)?));
-        self.issue_together(writes)?;
+        let (first, mut strictest) = (self.next_dot(), Quorum::Count(1));
+        let decoded = writes.iter().collect::<Result<Vec<_>>>()?;
+        for write in &decoded {
+            if let Some(w) = self.admit(write)? {
+                strictest = std::cmp::max_by_key(strictest, w, |&quorum| self.needed(quorum));
+            }
+        }
+        self.make_room(writes.bytes());
+        self.issue_together(decoded)?;
+        let quorum = quorum.unwrap_or(strictest);
         if quorum == Quorum::Count(1) {
             return Ok(Some(Reply::Done));
         }
@@ -33,13 +41,27 @@ impl Replica {
         Ok(self.wait(ticket, Goal::Held { events, quorum }, timeout))
     }
 
+    pub(super) fn write_each(&mut self, writes: &Writes) -> Result<Reply> {
+        self.accepting()?;
+        self.make_room(writes.bytes());
+        let mut outcome = Ok(Reply::Done);
+        for write in writes.iter() {
+            match write.and_then(|write| self.admit(&write).and_then(|_| self.issue(write))) {
+                Err(error) if error.is_fault() => return Err(error),
+                Err(refusal) => outcome = outcome.and(Err(refusal)),
+                Ok(_) => {}
+            }
+        }
+        outcome
+    }
+
     pub(super) fn await_writes(
         &mut self,
         ticket: Ticket,
         table: TableId,
         timeout: u64,
     ) -> Result<Option<Reply>> {
-        let quorum = self.versioned.get(&table).map(|versioning| versioning.w);
+        let quorum = self.records.catalog.versioning(table).map(|versioning| versioning.w);
         let Some(quorum) = quorum.filter(|&w| w != Quorum::Count(1)) else { return Ok(Some(Reply::Done)) };
         self.sync_due = true;
         let events = self.records.progress.applied.dots().filter(|dot| dot.epoch == self.epoch).collect();
@@ -52,25 +74,18 @@ impl Replica {
     }
 
     /// Issues all of the writes in one run, or none of them.
-    pub(super) fn issue_together(&mut self, writes: &Writes) -> Result<()> {
-        self.make_room(writes.bytes());
-        let mut each = writes.iter().peekable();
-        let Some(first) = each.next().transpose()? else { return Ok(()) };
-        if each.peek().is_none() {
-            return self.issue(first).map(drop);
-        }
-        let rest = each.collect::<Result<Vec<_>>>()?;
+    fn issue_together(&mut self, writes: Vec<Write>) -> Result<()> {
         let may_be_refused = |write: &Write| write.op.may_be_refused() || self.writable(write.table).is_err();
-        if !rest.iter().any(may_be_refused) {
-            return std::iter::once(first).chain(rest).try_for_each(|write| self.issue(write).map(drop));
+        if !writes.iter().skip(1).any(may_be_refused) {
+            return writes.into_iter().try_for_each(|write| self.issue(write).map(drop));
         }
         self.seal();
         let before = (self.records.progress.clone(), self.cells.tombstones, self.effects.len());
-        let tables = std::iter::once(&first).chain(&rest).filter_map(|write| self.table(write.table).ok());
+        let tables = writes.iter().filter_map(|write| self.table(write.table).ok());
         let weights: Vec<_> =
             tables.filter(|table| table.is_versioned()).map(|table| (table.id, table.bytes)).collect();
         self.cells.batch.begin();
-        let outcome = std::iter::once(first).chain(rest).try_for_each(|write| self.issue(write).map(drop));
+        let outcome = writes.into_iter().try_for_each(|write| self.issue(write).map(drop));
         if outcome.is_ok() {
             self.cells.batch.keep();
         } else {
@@ -117,7 +132,7 @@ impl Replica {
         self.reader.clock.absorb(op.given_time().unwrap_or(0));
         let event = self.record(Action::Write(Write { table: id, cell, op, life }));
         if let Action::Write(write) = &event.action {
-            self.apply_write(write, key, event.stamp, None)?;
+            self.apply_write(write, &key, event.stamp, None)?;
         }
         Ok(true)
     }
@@ -196,7 +211,7 @@ impl Replica {
             match &event.action {
                 Action::Write(write) => {
                     let key = keys::cell(self.cells.generation, write.table, write.cell);
-                    self.apply_write(write, key, event.stamp, Some(context))?;
+                    self.apply_write(write, &key, event.stamp, Some(context))?;
                 }
                 _ => self.apply_other(event, Some(context))?,
             }
@@ -215,7 +230,7 @@ impl Replica {
     fn apply_write(
         &mut self,
         write: &Write,
-        key: Vec<u8>,
+        key: &[u8],
         stamp: Stamp,
         context: Option<&Frontier>,
     ) -> Result<()> {
@@ -246,7 +261,7 @@ impl Replica {
     fn change_cell(
         &mut self,
         write: &Write,
-        key: Vec<u8>,
+        key: &[u8],
         stamp: Stamp,
         context: Option<&Frontier>,
     ) -> Result<bool> {
@@ -259,12 +274,12 @@ impl Replica {
         }
         if versioned {
             let value = if let Op::Set(_, value) = write.op { Some(value) } else { None };
-            self.charge(write.table, versions::weight(&key, value), value.is_some());
+            self.charge(write.table, versions::weight(key, value), value.is_some());
         }
         let context = context.unwrap_or(&self.records.progress.applied);
         let cause = Cause { stamp, context, epochs: &self.records.epochs, expires, versioned, expiring };
         // A register goes by its stamp instead.
-        let markers = self.cells.shades.over(&key).filter(|_| kind != Kind::LwwRegister);
+        let markers = self.cells.shades.over(key).filter(|_| kind != Kind::LwwRegister);
         if markers.is_some_and(|shade| !shade.events.dots().all(|marker| cause.saw(marker))) {
             return Ok(false);
         }

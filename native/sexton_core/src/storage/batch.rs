@@ -1,7 +1,6 @@
-use super::{Rows, Space, Visit};
-use crate::{Result, keys};
-use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Included};
+use super::{Changes, Rows, Space, Visit};
+use crate::{Result, codec, keys};
+use serde::Serialize;
 
 /// The keys with `from <= key < to`.
 #[derive(Debug, Clone)]
@@ -16,29 +15,17 @@ impl Span {
     pub fn prefix(prefix: &[u8], rows: u64) -> Self {
         Self { from: prefix.to_vec(), to: keys::prefix_end(prefix), rows }
     }
-}
 
-/// What a batch does to one space: first the range deletes, then the rows (`None` deletes).
-#[derive(Debug, Default)]
-pub struct Changes {
-    pub cleared: Vec<Span>,
-    pub rows: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
-}
-
-impl Changes {
-    fn clears(&self, key: &[u8]) -> bool {
-        self.cleared.iter().any(|span| span.from.as_slice() <= key && key < span.to.as_slice())
+    pub fn holds(&self, key: &[u8]) -> bool {
+        self.from.as_slice() <= key && key < self.to.as_slice()
     }
 }
-
-/// A row's state in the batch before a change: untouched, deleted or written.
-type Undo = (Space, Vec<u8>, Option<Option<Vec<u8>>>);
 
 /// Changes to be written at once. Until then they can be read through, over the stored rows.
 #[derive(Debug, Default)]
 pub struct Batch {
     spaces: [Changes; Space::COUNT],
-    undo: Option<Vec<Undo>>,
+    marks: Option<[usize; Space::COUNT]>,
 }
 
 impl Batch {
@@ -47,81 +34,86 @@ impl Batch {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.spaces.iter().all(|changes| changes.rows.is_empty() && changes.cleared.is_empty())
+        self.spaces.iter().all(Changes::is_empty)
     }
 
     /// About the size of the rows, encoded.
     pub fn bytes(&self) -> usize {
-        let rows = self.spaces.iter().flat_map(|changes| &changes.rows);
-        rows.map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len) + 12).sum()
+        self.spaces.iter().map(|changes| changes.bytes() + 12 * changes.len()).sum()
     }
 
-    pub fn put(&mut self, space: Space, key: Vec<u8>, value: Vec<u8>) {
-        self.set(space, key, Some(value));
+    pub fn put(&mut self, space: Space, key: &[u8], value: &[u8]) {
+        self.set(space, key, Some(|bytes: &mut Vec<u8>| bytes.extend_from_slice(value)));
     }
 
-    pub fn delete(&mut self, space: Space, key: Vec<u8>) {
-        self.set(space, key, None);
+    pub(crate) fn put_encoded(&mut self, space: Space, key: &[u8], value: &impl Serialize) {
+        self.set(space, key, Some(|bytes: &mut Vec<u8>| codec::append(bytes, value)));
     }
 
-    fn set(&mut self, space: Space, key: Vec<u8>, value: Option<Vec<u8>>) {
-        let rows = &mut self.spaces[space as usize].rows;
-        match &mut self.undo {
-            Some(undo) => undo.push((space, key.clone(), rows.insert(key, value))),
-            None => drop(rows.insert(key, value)),
+    pub fn delete(&mut self, space: Space, key: &[u8]) {
+        self.set(space, key, None::<fn(&mut Vec<u8>)>);
+    }
+
+    fn set(&mut self, space: Space, key: &[u8], write: Option<impl FnOnce(&mut Vec<u8>)>) {
+        let changes = &mut self.spaces[space as usize];
+        changes.set(key, write);
+        if self.marks.is_none() {
+            changes.drop_replaced();
         }
     }
 
     pub fn clear(&mut self, space: Space, span: Span) {
         if span.from < span.to {
-            let changes = &mut self.spaces[space as usize];
-            changes.rows.retain(|key, _| *key < span.from || *key >= span.to);
-            changes.cleared.push(span);
+            self.spaces[space as usize].clear(span);
         }
     }
 
-    /// Starts remembering puts and deletes, so that they can be taken back.
-    pub fn begin(&mut self) {
-        self.undo = Some(Vec::new());
+    /// The puts and deletes from here on can be taken back, if no range is cleared meanwhile.
+    pub(crate) fn begin(&mut self) {
+        self.marks = Some(self.spaces.each_ref().map(Changes::mark));
     }
 
-    pub fn keep(&mut self) {
-        self.undo = None;
+    pub(crate) fn keep(&mut self) {
+        self.marks = None;
     }
 
-    pub fn roll_back(&mut self) {
-        for (space, key, before) in self.undo.take().into_iter().flatten().rev() {
-            let rows = &mut self.spaces[space as usize].rows;
-            match before {
-                Some(value) => rows.insert(key, value),
-                None => rows.remove(&key),
-            };
+    pub(crate) fn roll_back(&mut self) {
+        for (changes, mark) in self.spaces.iter_mut().zip(self.marks.take().into_iter().flatten()) {
+            changes.rewind(mark);
         }
     }
 
-    pub fn get(&self, stored: &dyn Rows, space: Space, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    /// Starts the next batch in this one's memory.
+    pub(crate) fn empty(&mut self) {
+        self.spaces.iter_mut().for_each(Changes::empty);
+    }
+
+    /// What the batch makes of a row, unless it leaves that alone.
+    pub(crate) fn get(&self, space: Space, key: &[u8]) -> Option<Option<&[u8]>> {
         let changes = self.changes(space);
-        match changes.rows.get(key) {
-            Some(value) => Ok(value.clone()),
-            None if changes.clears(key) => Ok(None),
-            None => stored.get(space, key),
-        }
+        changes.get(key).map(|(_, value)| value).or_else(|| changes.clears(key).then_some(None))
     }
 
-    pub fn scan(&self, stored: &dyn Rows, space: Space, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
+    pub(crate) fn scan(
+        &self,
+        stored: &dyn Rows,
+        space: Space,
+        from: &[u8],
+        to: &[u8],
+        visit: Visit,
+    ) -> Result<()> {
         if from >= to {
             return Ok(());
         }
         let changes = self.changes(space);
-        let mut changed = changes.rows.range::<[u8], _>((Included(from), Excluded(to))).peekable();
+        let mut changed =
+            (!changes.is_empty()).then(|| changes.between(from, to)).into_iter().flatten().peekable();
         let mut going = true;
         stored.scan(space, from, to, &mut |key, value| {
             let mut replaced = false;
-            while going
-                && let Some((new_key, new)) = changed.next_if(|(new_key, _)| new_key.as_slice() <= key)
-            {
+            while going && let Some((new_key, new)) = changed.next_if(|&(new_key, _)| new_key <= key) {
                 replaced = new_key == key;
-                going = new.as_ref().map_or(Ok(true), |new| visit(new_key, new))?;
+                going = new.map_or(Ok(true), |new| visit(new_key, new))?;
             }
             if going && !replaced && !changes.clears(key) {
                 going = visit(key, value)?;
@@ -129,8 +121,50 @@ impl Batch {
             Ok(going)
         })?;
         while going && let Some((key, value)) = changed.next() {
-            going = value.as_ref().map_or(Ok(true), |value| visit(key, value))?;
+            going = value.map_or(Ok(true), |value| visit(key, value))?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::Memory;
+    use std::collections::BTreeMap;
+
+    #[test]
+    fn holds_what_a_sorted_map_would() {
+        let (mut batch, mut random) = (Batch::default(), fastrand::Rng::with_seed(1));
+        let (mut model, mut before) = (BTreeMap::<Vec<u8>, Option<Vec<u8>>>::new(), None);
+        for _ in 0..20_000 {
+            let mut key =
+                || [vec![7; random.usize(..3) * 9], vec![random.u8(..3); random.usize(..3)]].concat();
+            let (key, other) = (key(), key());
+            match (random.u8(..40), before.is_some()) {
+                (0, false) => {
+                    model.retain(|held, _| !(&key..&other).contains(&held));
+                    batch.clear(Space::Cells, Span { from: key, to: other, rows: 0 });
+                }
+                (1, false) => (_, before) = (batch.begin(), Some(model.clone())),
+                (2, false) if random.u8(..8) == 0 => _ = (batch.empty(), model.clear()),
+                (0..3, true) => (_, model) = (batch.roll_back(), before.take().unwrap()),
+                (3..6, true) => (_, before) = (batch.keep(), None),
+                (6..9, _) => {
+                    let mut expected = model.iter().filter(|(held, value)| **held >= key && value.is_some());
+                    let visit: Visit = &mut |key, _| Ok(expected.next().unwrap().0 == key);
+                    batch.scan(&Memory::default(), Space::Cells, &key, &[8], visit).unwrap();
+                    assert_eq!(expected.next(), None);
+                }
+                (9..16, _) => _ = (batch.delete(Space::Cells, &key), model.insert(key, None)),
+                _ => {
+                    let value = vec![random.u8(..); random.usize(..2) * 100_000];
+                    batch.put(Space::Cells, &key, &value);
+                    model.insert(key, Some(value));
+                }
+            }
+            let expected = model.iter().map(|(key, value)| (&key[..], value.as_deref()));
+            assert!(batch.changes(Space::Cells).sorted().eq(expected));
+        }
     }
 }

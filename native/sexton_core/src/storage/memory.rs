@@ -45,10 +45,10 @@ impl Storage for Memory {
                     rows.remove(&key);
                 }
             }
-            for (key, value) in &changes.rows {
+            for (key, value) in changes.sorted() {
                 match value {
-                    Some(value) => rows.insert(key[..].into(), value[..].into()),
-                    None => rows.remove(&key[..]),
+                    Some(value) => rows.insert(key.into(), value.into()),
+                    None => rows.remove(key),
                 };
             }
         }

@@ -1,9 +1,11 @@
 //! What a replica needs from a storage engine: sorted rows, atomic batches and snapshots.
 
 mod batch;
+mod changes;
 mod memory;
 
-pub use batch::{Batch, Changes, Span};
+pub use batch::{Batch, Span};
+pub use changes::{Change, Changes};
 pub use memory::Memory;
 
 use crate::{Result, keys};

@@ -3,7 +3,8 @@
 use super::atoms as names;
 use super::handle::Handle;
 use crate::atoms;
-use crate::terms::{self, binary};
+use crate::errors;
+use crate::terms::binary;
 use rustler::types::tuple::get_tuple;
 use rustler::{Atom, Binary, Encoder, Env, NewBinary, NifResult, Term};
 use sexton_core::bondy::{Cell, Emptied, Scope, Stored, Sweep};
@@ -53,7 +54,7 @@ fn found<'a>(env: Env<'a>, stored: Option<Stored>) -> Term<'a> {
 }
 
 fn or_error<'a>(env: Env<'a>, result: sexton_core::Result<impl Encoder>) -> Term<'a> {
-    result.map_or_else(|error| terms::error(env, &error), |reply| reply.encode(env))
+    result.map_or_else(|error| errors::error(env, &error), |reply| reply.encode(env))
 }
 
 /// Answers from the row cache, or says `miss`.
@@ -82,12 +83,12 @@ fn projection_write<'a>(
 ) -> Term<'a> {
     let puts: Vec<_> =
         puts.into_iter().map(|(bucket, key, frame)| (cell((bucket, key)), frame.as_slice())).collect();
-    terms::done(env, handle.write(&puts, &deletes.into_iter().map(cell).collect::<Vec<_>>()))
+    errors::done(env, handle.write(&puts, &deletes.into_iter().map(cell).collect::<Vec<_>>()))
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
 fn projection_sync<'a>(env: Env<'a>, handle: &Handle) -> Term<'a> {
-    terms::done(env, handle.sync())
+    errors::done(env, handle.sync())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
@@ -132,7 +133,7 @@ fn projection_cells<'a>(
 
 #[rustler::nif(schedule = "DirtyIo")]
 fn projection_clear<'a>(env: Env<'a>, handle: &Handle, within: Term) -> NifResult<Term<'a>> {
-    Ok(terms::done(env, handle.clear(&scope(within)?)))
+    Ok(errors::done(env, handle.clear(&scope(within)?)))
 }
 
 /// `{ok, Scanned, Skipped, Discarded, done | {resume, Cursor}}`.

@@ -1,8 +1,9 @@
 //! A projection's life: it closes when told to, when its owner dies, or when no term holds it.
 
 use super::atoms::not_a_projection;
+use crate::atoms;
+use crate::errors;
 use crate::files::path;
-use crate::{atoms, terms};
 use parking_lot::Mutex;
 use rustler::{Atom, Binary, Encoder, Env, LocalPid, Monitor, Resource, ResourceArc, Term};
 use sexton_core::Error;
@@ -74,19 +75,19 @@ fn projection_open<'a>(
     compression: bool,
 ) -> Term<'a> {
     close_abandoned(env);
-    let tuning = Tuning { memory: memory_budget / 3, compression };
+    let (tuning, cache_bytes) = Tuning::share(memory_budget, compression);
     let opened = Rocks::open_projection(&path(&dir), tuning)
-        .and_then(|rocks| Projection::open(Box::new(rocks), memory_budget - tuning.memory));
+        .and_then(|rocks| Projection::open(Box::new(rocks), cache_bytes));
     let owned = match opened {
         Ok(projection) => Arc::new(Owned { projection, owner, closing: false.into() }),
         Err(Error::NotADatabase) => return env.error_tuple(not_a_projection()),
-        Err(error) => return terms::error(env, &error),
+        Err(error) => return errors::error(env, &error),
     };
     OPEN.lock().push(Arc::downgrade(&owned));
     let handle = ResourceArc::new(Handle(owned));
     if env.monitor(&handle, &owner).is_none() {
         handle.close();
-        return terms::error(env, &Error::Closed);
+        return errors::error(env, &Error::Closed);
     }
     (atoms::ok(), handle).encode(env)
 }
@@ -102,5 +103,5 @@ fn projection_close(handle: &Handle) -> Atom {
 #[rustler::nif(schedule = "DirtyIo")]
 fn projection_info<'a>(env: Env<'a>, handle: &Handle) -> Term<'a> {
     let info = handle.with_storage(|storage| Ok((Projection::FORMAT, storage.disk_bytes())));
-    info.map_err(|error| terms::reason(env, &error)).encode(env)
+    info.map_err(|error| errors::reason(env, &error)).encode(env)
 }

@@ -2,7 +2,7 @@
 
 use super::atoms::no_frontier;
 use crate::atoms;
-use crate::terms::{self, Stop};
+use crate::errors::{self, Stop};
 use rustler::{Binary, Encoder, Env, MapIterator, NifResult, Term};
 use sexton_core::bondy::{Event, Point, Witnesses};
 use sexton_core::hlc::Hlc;
@@ -69,7 +69,7 @@ fn bondy_stability<'a>(
     retired: Term,
     now: Hlc,
 ) -> NifResult<Term<'a>> {
-    terms::finish(env, point(env, frontiers, events, retired, now, LIGHT))
+    errors::finish(env, point(env, frontiers, events, retired, now, LIGHT))
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]
@@ -80,5 +80,5 @@ fn bondy_stability_heavy<'a>(
     retired: Term,
     now: Hlc,
 ) -> NifResult<Term<'a>> {
-    terms::finish(env, point(env, frontiers, events, retired, now, usize::MAX))
+    errors::finish(env, point(env, frontiers, events, retired, now, usize::MAX))
 }

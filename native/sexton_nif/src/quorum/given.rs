@@ -1,6 +1,6 @@
 //! The caller's terms, as the planner sees them. Results hold these same terms.
 
-use super::atoms;
+use crate::atoms;
 use rustler::{Atom, Encoder, Env, MapIterator, Term};
 use sexton_core::quorum::{Rank, Version};
 use std::cmp::Ordering;

@@ -1,7 +1,7 @@
 //! Checks the shape of the arguments. A cause says where the fault is, and never quotes a key or a value.
 
-use super::atoms;
 use super::given::{Given, Id};
+use crate::atoms;
 use rustler::{Atom, Binary, MapIterator, Term};
 use sexton_core::quorum::{Cluster, LONGEST_GAP, Member, Recovery, Vector};
 

@@ -3,19 +3,12 @@
 mod given;
 mod input;
 
+use crate::atoms;
 use crate::terms::map;
 use given::{CHECKED, Id};
 use input::{Parsed, Pool, Step};
 use rustler::{Encoder, Env, Term};
 use sexton_core::quorum::Vector;
-
-mod atoms {
-    rustler::atoms! {
-        blocked_by, budget, deleted, fits, infinity, key, lagging, no_quorum, origin, pins, push, r, reclaimed,
-        reclaimed_bytes, replica, replicas, retained, retained_bytes, send, seq, unsafe_ = "unsafe", up, value,
-        versions, vv,
-    }
-}
 
 #[rustler::nif(schedule = "DirtyCpu")]
 fn quorum_plan<'a>(env: Env<'a>, cluster: Term<'a>) -> Parsed<Term<'a>> {
