@@ -231,6 +231,7 @@ impl Replica {
             Request::Sync => return self.sync(ticket).map(|()| None),
             Request::Retire => return self.retire(ticket).map(|()| None),
             Request::AwaitServing { timeout } => return Ok(self.wait(ticket, waits::Goal::Serving, timeout)),
+            Request::AwaitReady { .. } if self.has_synced_with_majority() => Reply::Done,
             Request::AwaitReady { timeout } => return Ok(self.wait(ticket, waits::Goal::Ready, timeout)),
         };
         Ok(Some(reply))

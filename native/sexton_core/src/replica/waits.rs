@@ -277,7 +277,7 @@ impl Replica {
         self.peers.synced.extend(synced.map(|link| link.origin));
     }
 
-    fn has_synced_with_majority(&self) -> bool {
+    pub(super) fn has_synced_with_majority(&self) -> bool {
         let synced = self.others().filter(|(origin, _)| self.peers.synced.contains(origin)).count();
         self.is_seated() && !self.doubts.any() && synced + 1 >= self.needed(Quorum::Majority)
     }
