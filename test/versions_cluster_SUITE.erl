@@ -22,6 +22,7 @@ all() ->
         reconcile_needs_the_quorum_also_for_a_value_that_is_there,
         a_snapshot_reads_the_same_everywhere,
         a_snapshot_leaves_out_a_concurrent_write,
+        a_snapshot_reads_a_write_that_arrived_beneath_a_range_delete,
         a_member_that_dropped_a_version_forwards_the_read,
         one_name_taken_twice_is_unavailable,
         a_forgotten_snapshot_is_named_on_every_member,
@@ -138,6 +139,18 @@ a_snapshot_leaves_out_a_concurrent_write(Config) ->
     heal(),
     until_status(Nodes, #{history => 0}),
     [?assertEqual(Then, at(Node, s)) || Node <- Nodes].
+
+a_snapshot_reads_a_write_that_arrived_beneath_a_range_delete(Config) ->
+    [A, B, _] = Nodes = found_three(Config, #{tables => #{t => #{versions => #{}}}, reclaim_interval => infinity}),
+    ok = write(A, k, old, #{w => all}),
+    isolate(B),
+    write(A, k, pinned),
+    ok = db(A, snapshot, [s]),
+    sexton_cluster:shift_clock(B, 1000),
+    ok = table(B, delete_realm, []),
+    heal(),
+    until_each(Nodes, [s], fun(Node) -> db(Node, snapshots) end),
+    [?assertEqual({ok, pinned}, read(Node, k, #{snapshot => s})) || Node <- Nodes].
 
 a_member_that_dropped_a_version_forwards_the_read(Config) ->
     [A, B, C] = Nodes = versioned(Config, #{}),

@@ -3,8 +3,10 @@ use sexton_core::crdt::Kind;
 use sexton_sim::{Counts, Options, Temper, describe_failure, run};
 
 /// Every seed that has ever failed: with more than plain writes, and without.
-const FEATURE_REGRESSIONS: &[u64] =
-    &[265, 340, 379, 617, 958, 1006, 1352, 2256, 2600, 4016, 10141, 17929, 32576, 33455, 43572, 52893];
+const FEATURE_REGRESSIONS: &[u64] = &[
+    265, 340, 379, 617, 958, 1006, 1352, 2256, 2600, 4016, 10141, 17929, 32576, 33455, 43572, 52893, 58549,
+    67106,
+];
 const REGRESSIONS: &[u64] = &[
     55, 177, 204, 864, 5856, 6194, 7685, 8207, 10081, 10817, 11199, 13709, 13900, 19119, 30606, 32970, 62883,
     69813, 84861,

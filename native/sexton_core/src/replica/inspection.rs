@@ -40,9 +40,10 @@ impl Replica {
                 status.reclaimable &= head.value_at(self.slowest_clock()).is_none();
             }
             let mut pins: Vec<_> = self.records.pins.values().collect();
-            pins.retain(|pin| head.is_none_or(|head| !pin.covers(table, head.event)));
             self.cells.old_versions(&key, |version| {
                 status.versions += 1;
+                let newer = head.filter(|head| head.stamp > version.stamp);
+                pins.retain(|pin| newer.is_none_or(|head| !pin.covers(table, head.event)));
                 status.snapshots.extend(
                     pins.extract_if(.., |pin| pin.covers(table, version.event)).map(|pin| pin.name.clone()),
                 );

@@ -102,14 +102,17 @@ impl Replica {
         let head = if row.is_none() { Head::load(&self.cells, key)? } else { Head::Absent };
         let head = row.map_or_else(|| head.version(), |row| lww::live_version(row).map(Some))?;
         let mut newest = head.filter(covered).map(own);
-        if newest.is_none() {
+        let markers = self.markers_over(table, &key[TABLE_PREFIX..]);
+        // A write that arrives beneath a marker is an old version at once, and may be newer than the head.
+        if newest.is_none() || !markers.is_empty() {
             self.cells.old_versions(key, |version| {
-                newest = Some(version).filter(covered).map(own);
-                newest.is_none()
+                if covered(&version) && newest.as_ref().is_none_or(|&(stamp, _)| stamp < version.stamp) {
+                    newest = Some(own(version));
+                }
+                !covered(&version)
             })?;
         }
         let Some((stamp, Some(value))) = newest else { return Ok(None) };
-        let markers = self.markers_over(table, &key[TABLE_PREFIX..]);
         let is_deleted =
             markers.iter().any(|marker| marker.stamp > stamp && pin.covers(table, marker.event.dot));
         Ok((!is_deleted).then_some((value, stamp.hlc)))
