@@ -117,7 +117,13 @@ await(Name, Options) ->
                 false -> sexton_call:request(Native, barrier, Timeout)
             end,
         case Committed of
-            ok -> sexton_names:in_reply(sexton_nif:take_error(Native));
-            Error -> Error
+            ok ->
+                sexton_names:in_reply(sexton_nif:take_error(Native));
+            %% The queued writes met this same fault, which must not be reported again.
+            {error, {Fault, _}} = Failed when Fault =:= storage; Fault =:= corrupt ->
+                _ = sexton_nif:take_error(Native),
+                Failed;
+            Error ->
+                Error
         end
     end).

@@ -66,17 +66,23 @@ collect(#sexton_db{native = Native} = Db, What, After, Shape, Pages) ->
 
 -spec settle_strays(sexton_registry:db(), adopt_strays | discard_strays, [binary()] | all) -> ok | {error, term()}.
 settle_strays(Db, How, all) ->
-    case oldest_first(Db, strays, fun({Id, _, Hlc, _}) -> {Hlc, Id} end) of
-        {error, _} = Error -> Error;
-        Ids -> settle_strays(Db, How, Ids)
-    end;
-settle_strays(#sexton_db{native = Native}, How, Ids) when length(Ids) >= 0 ->
-    case lists:all(fun(Id) -> is_binary(Id) andalso byte_size(Id) < 64 end, Ids) of
-        true -> settle(Native, How, Ids, length(Ids));
-        false -> bad_ids()
+    settle_chosen(Db, How, fun(_) -> true end);
+settle_strays(#sexton_db{native = Native} = Db, How, Ids) when length(Ids) >= 0 ->
+    lists:all(fun(Id) -> is_binary(Id) andalso byte_size(Id) < 64 end, Ids) orelse bad_ids(),
+    Chosen = maps:from_keys(Ids, true),
+    if
+        length(Ids) =< ?IDS -> settle(Native, How, Ids, length(Ids));
+        true -> settle_chosen(Db, How, fun(Id) -> is_map_key(Id, Chosen) end)
     end;
 settle_strays(_, _, _) ->
     bad_ids().
+
+%% The replica puts each request in order, so the requests must be in order too.
+settle_chosen(#sexton_db{native = Native} = Db, How, IsChosen) ->
+    case oldest_first(Db, strays, fun({Id, _, Hlc, _}) -> {Hlc, Id} end) of
+        {error, _} = Error -> Error;
+        All -> Ids = lists:filter(IsChosen, All), settle(Native, How, Ids, length(Ids))
+    end.
 
 settle(Native, How, Ids, Count) ->
     {Now, Later} = lists:split(min(Count, ?IDS), Ids),

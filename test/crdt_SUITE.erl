@@ -303,7 +303,7 @@ a_cell_reads_afresh_after_each_change(Config) ->
             sexton_case:around_a_sweep(fun() -> Reads(not_found) end)
         end
         %% The first size is read on a normal scheduler, and the last is not cached at all.
-     || Count <- [3, 1000, 10000]
+     || Count <- [3, 500, 10000]
     ].
 
 %% Adds them all, removes every other one, then deletes the rest.

@@ -256,11 +256,11 @@ an_abandoned_fold_holds_nothing(Config) ->
     exit(Folder, kill).
 
 a_listed_value_holds_little_else(Config) ->
-    T = sexton_case:table(Config, lww_register),
+    T = table(Config, lww_register),
     Value = fun(N) when N rem 7 =:= 0 -> N; (N) -> binary:copy(<<N>>, N rem 700) end,
-    sexton_case:each_key(T, 4000, fun(N) -> {set, Value(N)} end),
-    Rows = sexton_case:pairs(sexton:list(T, ?R)),
-    ?assertEqual([{sexton_case:key(N), Value(N)} || N <- lists:seq(1, 4000)], Rows),
+    each_key(T, 4000, fun(N) -> {set, Value(N)} end),
+    Rows = pairs(sexton:list(T, ?R)),
+    ?assertEqual([{key(N), Value(N)} || N <- lists:seq(1, 4000)], Rows),
     ?assertEqual([], [Key || {Key, Bytes} <- Rows, is_binary(Bytes), binary:referenced_byte_size(Bytes) > 2048]).
 
 numbered(Config, Count) ->
@@ -369,11 +369,11 @@ await_gives_the_callers_own_error(Config) ->
     ?assertEqual([{key(2), taken}], pairs(sexton:list(T, ?R))).
 
 queued_writes_stand_or_fall_one_by_one(Config) ->
-    T = sexton_case:table(Config, g_counter),
+    T = table(Config, g_counter),
     Increments = [1, (1 bsl 63) - 1, 2, (1 bsl 63) - 1, 4],
-    sexton_case:while_suspended(fun() -> [ok = sexton:apply_async(T, ?R, ?K, {inc, N}) || N <- Increments] end),
+    while_suspended(fun() -> [ok = sexton:apply_async(T, ?R, ?K, {inc, N}) || N <- Increments] end),
     ?assertEqual([{error, overflow}, ok], [sexton:await(T), sexton:await(T)]),
-    ?assertEqual(7, sexton_case:value(T, ?K)).
+    ?assertEqual(7, value(T, ?K)).
 
 async_blocks_while_the_queue_is_full(Config) ->
     T = table(Config, ?LWW),

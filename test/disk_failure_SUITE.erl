@@ -72,13 +72,17 @@ reopening_backs_off_while_reads_go_on(Config) ->
 
 a_failed_member_keeps_its_quorums(Config) ->
     [A, _, C] = Nodes = ?config(nodes, Config),
-    found(Nodes, #{tables => #{t => #{versions => #{r => 2, w => 2}}}}),
+    found(Nodes, #{tables => #{t => #{versions => #{r => 2, w => 2}}, plain => #{}}}),
     ok = write(C, k, old, #{w => all}),
     break(C, {full, 0}),
     refusal(C),
     write(A, k, new),
     ?assertMatch({error, {no_quorum, _}}, sexton_cluster:read(C, k, #{timeout => 200})),
-    ?assertMatch({error, {storage, _}}, sexton_cluster:on(C, fun(Db) -> sexton:await({Db, t}) end)),
+    Awaits = sexton_cluster:on(C, fun(Db) ->
+        ok = sexton:apply_async({Db, t}, ?R, ?K, clear),
+        [sexton:await({Db, t}), sexton:await({Db, plain})]
+    end),
+    ?assertMatch([{error, {storage, _}}, ok], Awaits, "a queued write's error is given once"),
     ?assertMatch({error, {storage, _}}, db(C, await_ready, [200])),
     ?assertEqual({ok, old}, sexton_cluster:read(C, k, #{r => 1})).
 

@@ -78,6 +78,8 @@ strays_are_listed_and_adopted_oldest_first(Config) ->
         %% Each opening is an epoch, and their ids are in no order.
         [begin Edit(Op), close(C), open(C, #{}) end || N <- lists:seq(1, 3), Op <- [{add, N}, {rmv, N}]],
         Edit({add, kept}),
+        %% More than go in one request.
+        [Edit({Op, N}) || N <- lists:seq(1, 301), Op <- [add, rmv]],
         Edit({rmv, other})
     end),
     {ok, _} = db(C, join, [A, #{data => merge}]),

@@ -49,7 +49,9 @@ figures(headlines, Results) ->
 figures(losses, Results) ->
     [
         ["- ", Label, ": ", Peer, " is ahead by ", bench_table:figure(times, 1 / Ratio), $\n]
-     || #{label := Label, peer := Peer, ratio := Ratio} <- bench_table:rows(Results), Ratio < 1
+     || #{label := Label, peer := Peer, ratio := Ratio} <- bench_table:rows(Results),
+        Ratio < 1,
+        Peer =/= <<"Erlang">>
     ];
 figures(Kind, Results) ->
     [$\n, bench_table:markdown(Kind, Results), $\n].

@@ -12,7 +12,8 @@ read(_Config) ->
     Label = "`read`, `memory_budget` " ++ bench_table:figure(bytes, ?BUDGET),
     Note = "Sexton reads every row once to warm up. Scattered rows are then read once each, and checked on the clock.",
     [Mean, P99] = read_rows(Label, {bench_mnesia, 2}, Note),
-    Rows = [Row#{peers := Peers ++ [bench_khepri]} || #{peers := Peers} = Row <- [Mean#{headline => "Reads"}, P99]],
+    Headline = Mean#{headline => "Reads, given as much memory as mnesia"},
+    Rows = [Row#{peers := Peers ++ [bench_khepri]} || #{peers := Peers} = Row <- [Headline, P99]],
     bench:compare(Rows, fun(Store) ->
         read_trial(Store, ?BUDGET, if Store =:= bench_sexton -> bench:rows(); true -> 0 end, bench:rows() div 4)
     end).

@@ -85,7 +85,7 @@ pub struct Cells {
     /// The exact number of tombstone rows.
     pub tombstones: u64,
     pub shades: Shades,
-    /// Cells that the batch removes by range, and that must leave the row cache with it.
+    /// Rows that the batch removes by range, and whose cells must leave the row cache with it.
     pub evicted: Vec<Vec<u8>>,
     /// Spares nearly every write a look for a tombstone.
     buried: Filter,
@@ -145,7 +145,7 @@ impl Cells {
             Some((key.cell_prefix(), row.filter(|_| !key.table.kind().has_entries())))
         });
         let outcome = self.cache.write_through(cached, || self.storage.write(&self.batch, sync));
-        self.batch.empty();
+        self.batch.reset();
         self.evicted = Vec::new();
         outcome
     }

@@ -5,7 +5,7 @@ use crate::hlc::Hlc;
 use crate::keys::{self, Generation, RowKey};
 use crate::ranges::Shades;
 use crate::storage::{Rows, Space};
-use crate::{Result, TableId, codec};
+use crate::{Error, Result, TableId, codec};
 use serde_bytes::Bytes;
 
 pub struct Row<'a> {
@@ -24,12 +24,15 @@ pub struct Page<'a> {
     pub bytes: usize,
 }
 
-/// All the rows of the set or map at `key` as one, which is how the row cache holds it.
+/// A larger set or map is not cached.
+const LARGEST_PACK: usize = 32 << 10;
+
+/// All the rows of the set or map at `key` as one, which is how the row cache holds it, or `TooLarge`.
 pub fn pack(rows: &dyn Rows, key: &[u8]) -> Result<Option<Vec<u8>>> {
     let mut packed = Vec::new();
     rows.scan_prefix(Space::Cells, key, &mut |row_key, row| {
         codec::append(&mut packed, &(Bytes::new(&row_key[key.len()..]), Bytes::new(row)));
-        Ok(true)
+        if packed.len() > LARGEST_PACK { Err(Error::TooLarge("cell", LARGEST_PACK)) } else { Ok(true) }
     })?;
     Ok((!packed.is_empty()).then_some(packed))
 }
@@ -43,7 +46,7 @@ pub struct Lens<'c> {
 type Shown<'a> = Option<(Value<'a>, Hlc)>;
 
 /// Adds a row to the set or map that it belongs to.
-fn gather(whole: &mut Shown<'static>, (value, hlc): (Value, Hlc)) {
+fn add_row(whole: &mut Shown<'static>, (value, hlc): (Value, Hlc)) {
     match whole {
         Some((all, newest)) => {
             all.extend(value);
@@ -72,7 +75,9 @@ impl Lens<'_> {
             let (entry, row) = packed?;
             row_key.truncate(key.len());
             row_key.extend_from_slice(entry);
-            self.row(&RowKey::parse(&row_key)?, row)?.into_iter().for_each(|shown| gather(&mut whole, shown));
+            self.row(&RowKey::parse(&row_key)?, row)?
+                .into_iter()
+                .for_each(|shown| add_row(&mut whole, shown));
         }
         Ok(whole)
     }
@@ -109,7 +114,7 @@ impl Lens<'_> {
                 key.cell_prefix().clone_into(&mut prefix);
             }
             bytes += row.len();
-            gather(&mut whole, shown);
+            add_row(&mut whole, shown);
             Ok(true)
         })?;
         whole.map_or(Ok(()), |whole| show(&RowKey::parse(&prefix)?, whole)).map(|()| next)

@@ -177,9 +177,26 @@ impl Reader {
                 true => lens::pack(storage, &key),
                 false => storage.get(Space::Cells, &key),
             };
-            let cached = self.with_storage(|storage| self.cache.fill(&key, || load(storage)))?;
-            lens.cell(table, &key, cached.as_deref()).map(with)
+            match self.with_storage(|storage| self.cache.fill(&key, || load(storage))) {
+                Err(Error::TooLarge(..)) => self.read_whole(table, cell, now).map(with),
+                cached => lens.cell(table, &key, cached?.as_deref()).map(with),
+            }
         })
+    }
+
+    fn read_whole(
+        &self,
+        table: TableId,
+        cell: &[u8],
+        now: WallClock,
+    ) -> Result<Option<(Value<'static>, Hlc)>> {
+        let page = Page { table, from: cell, to: Some(&keys::after(cell)), cells: 1, bytes: usize::MAX };
+        let mut found = None;
+        self.page(&page, now, |row| {
+            found = Some((row.value.into_owned(), row.hlc));
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     /// Visits a page's cells in order, and returns the cell from which the next page starts.

@@ -1,5 +1,5 @@
-//! One part of the row cache. Its rows lie end to end in one buffer, so what the cache holds is what it
-//! costs, whichever threads fill it.
+//! One part of the row cache. Its rows lie end to end in one buffer, so its memory does not depend on
+//! which threads fill it.
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -13,6 +13,8 @@ const READ: u8 = 1;
 const DEAD: u8 = 2;
 /// The buffer grows in few steps, since each leaves the last one's pages behind.
 const GROWTH: usize = 8;
+/// A shard has at most one entry for this many of its bytes, which bounds its index.
+const BYTES_FOR_AN_ENTRY: usize = 64;
 
 /// Where an entry's key and row lie.
 fn parts(entries: &[u8], at: usize) -> (Range<usize>, Range<usize>) {
@@ -78,6 +80,9 @@ impl Shard {
     }
 
     fn make_room(&mut self, layout: &Layout, size: usize) {
+        while self.index.len() >= layout.most_bytes.div_ceil(BYTES_FOR_AN_ENTRY) {
+            self.compact(layout, (self.entries.len() - self.dead_bytes) / 4);
+        }
         while self.entries.len() + size > self.entries.capacity() {
             let (held, capacity) = (self.entries.len(), self.entries.capacity());
             if self.dead_bytes > held / 2 {
@@ -144,7 +149,7 @@ mod tests {
             if let Some(found) = shard.get(hash(&other), &other) {
                 assert_eq!(Some(found), model[&other].as_deref());
             }
-            assert!(shard.entries.capacity() <= layout.most_bytes);
+            assert!(shard.entries.capacity() <= layout.most_bytes && shard.index.len() <= 63);
         }
     }
 }

@@ -130,7 +130,7 @@ impl Mailbox {
             Item::Room(ticket) => _ = self.waiting_for_room.lock().insert(ticket),
             Item::Input(Input::Timer(_)) if !self.has_room() => {}
             Item::Input(input) => self.enter(&mut self.queue.lock(), input),
-            Item::Unawaited(writes) => self.gather(env, writes),
+            Item::Unawaited(writes) => self.enter_unawaited(env, writes),
         }
         if !self.awake.load(SeqCst)
             && !self.awake.swap(true, SeqCst)
@@ -153,7 +153,7 @@ impl Mailbox {
     }
 
     /// A writer that is ahead of the applier adds to its last item, which costs both of them less.
-    fn gather(&self, env: Env, writes: Writes) {
+    fn enter_unawaited(&self, env: Env, writes: Writes) {
         let (mut queue, ticket) = (self.queue.lock(), Self::writer(env));
         if let Some(Input::Request(writer, Request::WriteEach(earlier))) = queue.back_mut()
             && *writer == ticket

@@ -28,7 +28,7 @@ fn ensure_open(db: &Database) -> Result<(), Stop> {
     if db.closed.load(SeqCst) { Err(Error::Closed.into()) } else { Ok(()) }
 }
 
-/// With an atom for `tag`, nobody waits. `how` is `{Quorum, Ttl, Timeout}`.
+/// With an atom for `tag` nobody waits, so the quorum and the timeout do not count.
 fn submit<'a>(
     env: Env<'a>,
     db: &Database,
@@ -46,7 +46,6 @@ fn submit<'a>(
     let (mut writes, mut packer) = (Writes::default(), Packer { spent: 0, allowance, life });
     list.into_list_iterator()?.try_for_each(|write| packer.push(&mut writes, write))?;
     db.reader.state().serving()?;
-    let quorum = asking::quorum(quorum)?;
     if packer.spent > LIGHT_WORK / 25 && allowance == LIGHT_WORK {
         rustler::schedule::consume_timeslice(env, (packer.spent * 25 / LIGHT_WORK) as i32);
     }
@@ -54,7 +53,7 @@ fn submit<'a>(
         db.mailbox.push(env, Item::Unawaited(writes));
         return ensure_open(db).map(|()| a::ok().encode(env));
     }
-    let ticket = db.mailbox.enrol(env, tag);
+    let (quorum, ticket) = (asking::quorum(quorum)?, db.mailbox.enrol(env, tag));
     enqueue(env, db, ticket, Item::Input(Input::Request(ticket, Request::Write { writes, quorum, timeout })))
 }
 

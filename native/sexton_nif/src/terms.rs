@@ -83,9 +83,14 @@ pub fn cell(realm: Binary, key: Binary) -> Result<Vec<u8>, Stop> {
     if realm.contains(&0) { Err(Stop::Malformed) } else { Ok(cell) }
 }
 
+/// What the cells of a realm start with.
+fn realm_prefix(realm: Binary) -> Result<Vec<u8>, Stop> {
+    cell(realm, realm.make_subbinary(0, 0)?)
+}
+
 /// The cell before which a range within a realm ends. `high` is a key, or an atom for the realm's end.
 pub fn range_end(realm: Binary, high: Term) -> Result<Vec<u8>, Stop> {
-    let realm_end = || cell(realm, realm.make_subbinary(0, 0)?).map(|_| CellKey::realm_end(&realm));
+    let realm_end = || realm_prefix(realm).map(|_| CellKey::realm_end(&realm));
     if high.is_atom() { realm_end() } else { cell(realm, high.decode()?) }
 }
 
@@ -98,7 +103,7 @@ pub fn stretch(
     cells: usize,
 ) -> Result<Stretch, Stop> {
     let realm = realm.decode::<Binary>().ok();
-    let prefix = realm.map(|realm| cell(realm, realm.make_subbinary(0, 0)?)).transpose()?.unwrap_or_default();
+    let prefix = realm.map(realm_prefix).transpose()?.unwrap_or_default();
     // No cell is near this length, so a longer bound selects the same ones when it is cut.
     let bound = |key: Binary| [&prefix, &key[..key.len().min(4 * KEY_LIMIT)]].concat();
     let to = high.decode().ok().map(bound).or_else(|| realm.map(|realm| CellKey::realm_end(&realm)));

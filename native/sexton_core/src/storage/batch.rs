@@ -84,8 +84,8 @@ impl Batch {
     }
 
     /// Starts the next batch in this one's memory.
-    pub(crate) fn empty(&mut self) {
-        self.spaces.iter_mut().for_each(Changes::empty);
+    pub(crate) fn reset(&mut self) {
+        self.spaces.iter_mut().for_each(Changes::reset);
     }
 
     /// What the batch makes of a row, unless it leaves that alone.
@@ -147,7 +147,7 @@ mod tests {
                     batch.clear(Space::Cells, Span { from: key, to: other, rows: 0 });
                 }
                 (1, false) => (_, before) = (batch.begin(), Some(model.clone())),
-                (2, false) if random.u8(..8) == 0 => _ = (batch.empty(), model.clear()),
+                (2, false) if random.u8(..8) == 0 => _ = (batch.reset(), model.clear()),
                 (0..3, true) => (_, model) = (batch.roll_back(), before.take().unwrap()),
                 (3..6, true) => (_, before) = (batch.keep(), None),
                 (6..9, _) => {

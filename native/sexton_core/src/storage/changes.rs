@@ -1,4 +1,4 @@
-//! What a batch does to one space. The rows lie in one buffer, so that writing one allocates nothing.
+//! What a batch does to one space. The rows lie in one buffer, so that writing one seldom allocates.
 
 use super::Span;
 use foldhash::fast::RandomState;
@@ -22,9 +22,15 @@ struct Slot {
     value_at: usize,
     end: usize,
     deletes: bool,
+    /// The slot that had this key before.
+    replaces: Option<usize>,
 }
 
 impl Slot {
+    fn size(self) -> usize {
+        self.end - self.key_at
+    }
+
     fn key(self, bytes: &[u8]) -> &[u8] {
         &bytes[self.key_at..self.value_at]
     }
@@ -45,7 +51,7 @@ pub struct Changes {
     latest: HashTable<usize>,
     hasher: RandomState,
     replaced_bytes: usize,
-    /// Kept from the first scan on. Most batches are never scanned.
+    /// Kept from the first scan on, with any that are taken back. Most batches are never scanned.
     keys: OnceLock<BTreeSet<Vec<u8>>>,
 }
 
@@ -107,24 +113,18 @@ impl Changes {
         let key_at = self.bytes.len();
         self.bytes.extend_from_slice(key);
         let deletes = write.map(|write| write(&mut self.bytes)).is_none();
-        let (hash, value_at, end) = (self.hasher.hash_one(key), key_at + key.len(), self.bytes.len());
-        self.enter(Slot { hash, key_at, value_at, end, deletes });
-        if let Some(keys) = self.keys.get_mut() {
-            keys.insert(key.to_vec());
-        }
-    }
-
-    fn enter(&mut self, slot: Slot) {
         let Self { bytes, slots, latest, .. } = self;
-        let is_same = |&other: &usize| slots[other].key(bytes) == slot.key(bytes);
-        match latest.entry(slot.hash, is_same, |&other| slots[other].hash) {
-            Entry::Occupied(mut entry) => {
-                let replaced = slots[std::mem::replace(entry.get_mut(), slots.len())];
-                self.replaced_bytes += replaced.end - replaced.key_at;
+        let (hash, is_same) = (self.hasher.hash_one(key), |&other: &usize| slots[other].key(bytes) == key);
+        let replaces = match latest.entry(hash, is_same, |&other| slots[other].hash) {
+            Entry::Occupied(mut entry) => Some(std::mem::replace(entry.get_mut(), slots.len())),
+            Entry::Vacant(entry) => {
+                entry.insert(slots.len());
+                self.keys.get_mut().map(|keys| keys.insert(key.to_vec()));
+                None
             }
-            Entry::Vacant(entry) => drop(entry.insert(slots.len())),
-        }
-        slots.push(slot);
+        };
+        self.replaced_bytes += replaces.map_or(0, |slot| slots[slot].size());
+        slots.push(Slot { hash, key_at, value_at: key_at + key.len(), end: bytes.len(), deletes, replaces });
     }
 
     pub(super) fn clear(&mut self, span: Span) {
@@ -155,22 +155,31 @@ impl Changes {
     }
 
     pub(super) fn rewind(&mut self, mark: usize) {
-        let Some(first_undone) = self.slots.get(mark) else { return };
-        self.bytes.truncate(first_undone.key_at);
-        self.latest.clear();
-        (self.replaced_bytes, self.keys) = Default::default();
-        let kept = self.slots[..mark].to_vec();
-        self.slots.clear();
-        kept.into_iter().for_each(|slot| self.enter(slot));
+        while self.slots.len() > mark
+            && let Some(undone) = self.slots.pop()
+            && let Ok(mut entry) = self.latest.find_entry(undone.hash, |&slot| slot == self.slots.len())
+        {
+            self.bytes.truncate(undone.key_at);
+            match undone.replaces {
+                Some(earlier) => {
+                    *entry.get_mut() = earlier;
+                    self.replaced_bytes -= self.slots[earlier].size();
+                }
+                None => drop(entry.remove()),
+            }
+        }
     }
 
-    pub(super) fn empty(&mut self) {
+    pub(super) fn reset(&mut self) {
         // Going through a table that a large batch has grown would cost a small one more than its rows.
-        let was_small = self.latest.capacity() > 8 * (self.len() + 8);
-        if was_small || self.bytes.capacity() > SPARE_BYTES {
+        let is_oversized = self.latest.capacity() > 8 * (self.len() + 8);
+        if is_oversized || self.bytes.capacity() > SPARE_BYTES {
             *self = Self::default();
         }
         self.cleared.clear();
-        self.rewind(0);
+        self.bytes.clear();
+        self.slots.clear();
+        self.latest.clear();
+        (self.replaced_bytes, self.keys) = Default::default();
     }
 }
