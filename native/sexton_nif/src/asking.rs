@@ -1,9 +1,8 @@
 //! The requests that the Erlang side makes of the applier, from their terms.
 
-use crate::atoms as a;
 use crate::errors::Stop;
-use crate::packer;
 use crate::terms::{self, Table};
+use crate::{atoms as a, packer};
 use rustler::types::tuple::get_tuple;
 use rustler::{Atom, Binary, NifResult, Term};
 use sexton_core::event::BATCH_LIMIT;

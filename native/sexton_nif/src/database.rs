@@ -1,10 +1,9 @@
 //! A database's life: opening, the applier's turns, and closing, also when its owner has died.
 
-use crate::atoms;
 use crate::engine::Engine;
-use crate::errors;
 use crate::files::path;
 use crate::mailbox::{Mailbox, Role};
+use crate::{atoms, errors};
 use parking_lot::Mutex;
 use rustler::{
     Atom, Binary, Encoder, Env, LocalPid, Monitor, NifMap, NifResult, OwnedEnv, Resource, ResourceArc, Term,

@@ -1,10 +1,9 @@
 //! Runs a replica: opens its storage, gives it turns, carries out its effects, and survives its faults.
 
-use crate::errors;
 use crate::linger::Linger;
 use crate::mailbox::{Caller, Item, Mailbox, Role, is_alive};
 use crate::terms::binary;
-use crate::{atoms, clock, replies};
+use crate::{atoms, clock, errors, replies};
 use rustler::{Encoder, Env, Term};
 use sexton_core::event::Writes;
 use sexton_core::hlc::Hlc;

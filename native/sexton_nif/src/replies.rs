@@ -1,8 +1,7 @@
 //! The replica's replies and notices, as terms.
 
-use crate::atoms as a;
-use crate::errors;
 use crate::terms::{self, Maybe, Table, binary, map, unpacked};
+use crate::{atoms as a, errors};
 use rustler::{Encoder, Env, Term};
 use sexton_core::event::Departure;
 use sexton_core::frame::{FRAME_FORMAT, Unreadable};

@@ -153,7 +153,7 @@ pub fn value<'a>(env: Env<'a>, value: &Value) -> sexton_core::Result<Term<'a>> {
     })
 }
 
-/// `{{TableId, Crdt}, Realm, Key, Op}`, with the operation as [`crate::packer::Packer`] takes it but its values decoded.
+/// `{{TableId, Crdt}, Realm, Key, Op}`, with the operation as the packer takes it but its values decoded.
 pub fn write<'a>(env: Env<'a>, bytes: &[u8]) -> sexton_core::Result<Term<'a>> {
     let Write { table, cell, op, .. } = Write::decode(bytes)?;
     let (realm, key) = CellKey::unfold(cell);

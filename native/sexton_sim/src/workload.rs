@@ -83,8 +83,8 @@ impl Workload {
         let quorum = if random.u32(..10) == 0 { Quorum::Majority } else { Quorum::Count(1) };
         let quorum = self.features.quorum().unwrap_or(quorum);
         cluster.oracle.last_write = None;
-        let request = match (writes.count(), quorum, self.serial % 2) {
-            (1, Quorum::Count(1), 0) => Request::WriteEach(writes),
+        let request = match (quorum, self.serial % 2) {
+            (Quorum::Count(1), 0) => Request::WriteEach(writes),
             _ => Request::Write { writes, quorum: Some(quorum), timeout: 500 },
         };
         let ticket = cluster.submit(node, request)?;

@@ -2,9 +2,8 @@
 
 use super::atoms as names;
 use super::handle::Handle;
-use crate::atoms;
-use crate::errors;
 use crate::terms::binary;
+use crate::{atoms, errors};
 use rustler::types::tuple::get_tuple;
 use rustler::{Atom, Binary, Encoder, Env, NewBinary, NifResult, Term};
 use sexton_core::bondy::{Cell, Emptied, Scope, Stored, Sweep};

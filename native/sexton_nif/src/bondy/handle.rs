@@ -1,9 +1,8 @@
 //! A projection's life: it closes when told to, when its owner dies, or when no term holds it.
 
 use super::atoms::not_a_projection;
-use crate::atoms;
-use crate::errors;
 use crate::files::path;
+use crate::{atoms, errors};
 use parking_lot::Mutex;
 use rustler::{Atom, Binary, Encoder, Env, LocalPid, Monitor, Resource, ResourceArc, Term};
 use sexton_core::Error;
