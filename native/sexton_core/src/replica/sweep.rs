@@ -1,9 +1,11 @@
 //! The sweep: a pass over each kind of garbage, in short batches with writes in between.
 
+use super::garbage::DEAR_ROW;
 use super::stability::stall_of;
 use super::survey::Survey;
 use super::{Replica, api::*};
 use crate::hlc::Hlc;
+use crate::storage::Space;
 use crate::{Dot, Error, Frontier, Result, Stall, TableId};
 use std::collections::BTreeSet;
 
@@ -167,8 +169,15 @@ impl Replica {
         Ok(self.sweep.wanted || !self.sweep.queued.is_empty())
     }
 
+    /// A few writes wait for a short batch. Many get a whole one, so that the sweep keeps up with them.
+    fn sweep_share(&self) -> usize {
+        let (most, batch) = (self.config.sizes.sweep_rows, &self.cells.batch);
+        let written = batch.changes(Space::Cells).len() + batch.changes(Space::Tombstones).len();
+        if written == 0 { most } else { (written * DEAR_ROW * 2).clamp(most.div_ceil(8), most) }
+    }
+
     fn sweep_batch(&mut self, Pass { licence, stages, work, .. }: &mut Pass) -> Result<()> {
-        work.allowance = self.config.sizes.sweep_rows;
+        work.allowance = self.sweep_share();
         while work.allowance > 0
             && let Some(stage) = stages.last_mut()
         {
