@@ -94,6 +94,8 @@ pub struct Cells {
     /// For each class of keys, a time that none of their cells exceeds. It spares nearly every
     /// replicated write a read.
     newest: Vec<Hlc>,
+    /// The latest of those. Most writes are later still, and need not wait for their class to be fetched.
+    newest_of_all: Hlc,
 }
 
 fn hash(key: &[u8]) -> u64 {
@@ -125,6 +127,7 @@ impl Cells {
             buried,
             surviving: None,
             newest,
+            newest_of_all: clock,
         }
     }
 
@@ -153,6 +156,10 @@ impl Cells {
     /// Notes a write at `hlc`, and says whether it is surely newer than what the key holds.
     pub fn surely_newest(&mut self, key: &[u8], hlc: Hlc) -> bool {
         let slot = (hash(key) >> 32) as usize & (self.newest.len() - 1);
+        if hlc > self.newest_of_all {
+            (self.newest[slot], self.newest_of_all) = (hlc, hlc);
+            return true;
+        }
         let newest = self.newest[slot];
         self.newest[slot] = newest.max(hlc);
         hlc > newest

@@ -39,6 +39,16 @@ pub struct Layout {
     pub most_bytes: usize,
 }
 
+impl Layout {
+    fn hash_at(&self, entries: &[u8], at: u32) -> u64 {
+        self.hasher.hash_one(&entries[parts(entries, at as usize).0])
+    }
+
+    fn most_entries(&self) -> usize {
+        self.most_bytes.div_ceil(BYTES_FOR_AN_ENTRY)
+    }
+}
+
 impl Shard {
     pub fn get(&mut self, hash: u64, key: &[u8]) -> Option<&[u8]> {
         let entries = &mut self.entries;
@@ -75,12 +85,11 @@ impl Shard {
     }
 
     fn list(&mut self, layout: &Layout, hash: u64, at: usize) {
-        let hash_of = |&at: &u32| layout.hasher.hash_one(&self.entries[parts(&self.entries, at as usize).0]);
-        self.index.insert_unique(hash, at as u32, hash_of);
+        self.index.insert_unique(hash, at as u32, |&at| layout.hash_at(&self.entries, at));
     }
 
     fn make_room(&mut self, layout: &Layout, size: usize) {
-        while self.index.len() >= layout.most_bytes.div_ceil(BYTES_FOR_AN_ENTRY) {
+        while self.index.len() >= layout.most_entries() {
             self.compact(layout, (self.entries.len() - self.dead_bytes) / 4);
         }
         while self.entries.len() + size > self.entries.capacity() {
@@ -91,6 +100,9 @@ impl Shard {
                 let steps = std::iter::successors(Some(layout.most_bytes), |step| Some(step / GROWTH));
                 let grown = steps.take_while(|&step| step > capacity).last().unwrap_or(layout.most_bytes);
                 self.entries.reserve_exact(grown - held);
+                // Growing the index reads every key again, so it is done while they are few.
+                let expected = (self.index.len() * grown / held.max(1)).min(layout.most_entries());
+                self.index.reserve(expected - self.index.len(), |&at| layout.hash_at(&self.entries, at));
             } else {
                 self.compact(layout, size.max(capacity / 4).saturating_sub(self.dead_bytes));
             }

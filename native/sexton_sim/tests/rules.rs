@@ -2,7 +2,7 @@
 
 use sexton_core::crdt::{Kind, Value};
 use sexton_core::event::{At, Op};
-use sexton_core::frame::{FRAME_FORMAT, Unreadable};
+use sexton_core::frame::{FRAME_FORMAT, Unreadable, carries_events};
 use sexton_core::storage::{Batch, Memory, Space, Storage};
 use sexton_core::{
     Error, Input, Notice, Reader, Replica, Reply, Request, STORE_FORMAT, Stall, Swept, TableId, Timer,
@@ -359,5 +359,23 @@ fn a_write_made_while_a_join_is_being_asked_refuses_it() {
     play.put(B, "k", "v");
     (0..10).for_each(|_| play.0.advance(100).unwrap());
     assert_eq!(play.0.take_reply(join).map(Result::err), Some(Some(Error::HasData)));
+    assert_eq!(play.read(B, "k").unwrap().0, "v");
+}
+
+#[test]
+fn events_are_sent_again_when_they_are_lost_and_not_while_they_are_slow() {
+    let mut play = Play::new(2);
+    let hear_from_b = |play: &mut Play| {
+        play.0.advance(1000).unwrap();
+        play.0.turn(B, vec![Input::Timer(Timer::Sync)]).unwrap();
+        play.0.advance(1).unwrap();
+    };
+    let mut slow = play.intercept(A, B, |play| {
+        play.put(A, "k", "v");
+        (0..5).for_each(|_| hear_from_b(play));
+    });
+    assert_eq!(slow.extract_if(.., |parcel| carries_events(&parcel.frame)).count(), 1);
+    assert_eq!(play.read(B, "k"), None);
+    (0..3).for_each(|_| hear_from_b(&mut play));
     assert_eq!(play.read(B, "k").unwrap().0, "v");
 }

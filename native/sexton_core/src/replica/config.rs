@@ -57,7 +57,7 @@ impl Sizes {
 
     /// The bytes of one epoch that may be on their way to one peer.
     pub(super) fn window(&self) -> usize {
-        self.frame_bytes * 4
+        self.frame_bytes * 16
     }
 }
 

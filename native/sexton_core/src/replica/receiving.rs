@@ -95,7 +95,7 @@ impl Replica {
                 && self.inbox.runs.get(&first).is_some_and(|held| roster.is_member(held.sender));
             if self.records.holds(first) {
                 self.reached("an old event arrived again");
-            } else if !has_better_copy && (is_next || self.inbox.bytes < self.config.sizes.window() * 16) {
+            } else if !has_better_copy && (is_next || self.inbox.bytes < self.config.sizes.window() * 4) {
                 let (run, at) = (Arc::new(run), self.now.millis);
                 self.inbox
                     .insert(first, Arrival { run, sender: sender.origin, from: from.clone(), urgent, at });

@@ -251,7 +251,7 @@ impl Replica {
         let (mut cursor, mut bytes) = (Some(vec![STAGED]), 0);
         while let Some(from) = cursor {
             let rows;
-            (rows, cursor) = self.cells.page(Space::Records, &from, &[STAGED + 1], sizes.window())?;
+            (rows, cursor) = self.cells.page(Space::Records, &from, &[STAGED + 1], sizes.frame_bytes * 4)?;
             let to = cursor.clone().unwrap_or_else(|| keys::prefix_end(&[STAGED]));
             self.cells.batch.clear(Space::Records, Span { from, to, rows: rows.len() as u64 });
             for (_, row) in rows {

@@ -9,7 +9,7 @@ use serde_bytes::Bytes;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// A peer that is heard from, yet has taken nothing for this long, has lost something.
+/// A peer that is heard from, yet has taken nothing for this long, may have lost something.
 const RESEND_MILLIS: u64 = 250;
 
 #[derive(Default)]
@@ -20,6 +20,8 @@ pub struct Stream {
     flights: VecDeque<(u64, usize)>,
     flying: usize,
     moved_at: u64,
+    /// The last round that had been asked by then.
+    moved_in: u64,
     large: Option<Large>,
 }
 
@@ -32,11 +34,11 @@ struct Large {
 }
 
 impl Stream {
-    fn acknowledge(&mut self, acked: u64, now: u64) {
+    fn acknowledge(&mut self, acked: u64, now: u64, round: u64) {
         let idle = self.flights.is_empty() && self.large.is_none();
         let slices_moved = self.large.as_mut().is_some_and(|large| std::mem::take(&mut large.moved));
         if acked > self.acked || idle || slices_moved {
-            self.moved_at = now;
+            (self.moved_at, self.moved_in) = (now, round);
         }
         (self.acked, self.sent) = (acked, self.sent.max(acked));
         while let Some(&(_, bytes)) = self.flights.front().filter(|&&(last, _)| last <= acked) {
@@ -57,12 +59,19 @@ impl Stream {
 }
 
 impl Replica {
+    /// Events are lost only if a question that was sent after them has been answered. On a slow link
+    /// they are still on their way, and copies would crowd out all else.
     pub(super) fn rewind_stalled_streams(&mut self, address: &Address) {
         let Some(link) = self.peers.links.get_mut(address) else { return };
         let (now, before) = (self.now.millis, link.streams.len());
         link.streams.retain(|&epoch, stream| {
-            stream.acknowledge(link.applied.get(epoch), now);
-            now - stream.moved_at < RESEND_MILLIS
+            stream.acknowledge(link.applied.get(epoch), now, self.peers.round);
+            let (is_stalled, is_overtaken) =
+                (now - stream.moved_at >= RESEND_MILLIS, link.answered > stream.moved_in);
+            if is_stalled && !is_overtaken && now - link.asked.1 >= RESEND_MILLIS {
+                self.peers.due.insert(address.clone());
+            }
+            !(is_stalled && is_overtaken)
         });
         if link.streams.len() < before {
             self.reached("sent events again");
@@ -95,7 +104,7 @@ impl Replica {
             if (1..link.applied.get(end.epoch)).contains(&stream.acked) {
                 link.moved_at = self.now.millis;
             }
-            stream.acknowledge(link.applied.get(end.epoch), self.now.millis);
+            stream.acknowledge(link.applied.get(end.epoch), self.now.millis, self.peers.round);
             self.fill_window(&address, &mut stream, end)?;
             self.send_slices(&address, &mut stream);
             if let Some(link) = self.peers.links.get_mut(&address) {
