@@ -15,12 +15,12 @@ all() -> [scale_rows, scale_beyond, scale_versions, scale_tables].
 scale_rows(_Config) ->
     report("rows", bench:rows(), bench:trials(sides(bench:rows()), fun rows/1)).
 
-%% One trial only, since it takes minutes.
 scale_beyond(_Config) ->
     Size = 10 * bench:rows(),
-    [_, [Large]] = Results = [[rows(Side)] || Side <- sides(Size)],
+    [_, Large] = Results = bench:trials(sides(Size), fun rows/1),
     report("rows", Size, Results),
-    [bench_work:memory_row(["at ", count(Size), " rows"], [{?BUDGET, Peak}]) || Peak <- map_get(peak, Large)].
+    Peaks = [{?BUDGET, Peak} || #{peak := [Peak]} <- Large],
+    [bench_work:memory_row(["at ", count(Size), " rows"], Peaks) || Peaks =/= []].
 
 scale_versions(_Config) ->
     Size = bench:rows() div 2,

@@ -6,6 +6,7 @@ use crate::frame::{Message, Round, Sender, Slice};
 use crate::{Address, Dot, Error, Label, Result, codec};
 use std::collections::BTreeSet;
 
+/// The first wait for an answer. Each is twice the last, since the answer may only be slow.
 const RETRY_MILLIS: u64 = 200;
 
 /// A read that other members are asked to answer. Answers that take several frames are all the same.
@@ -14,7 +15,8 @@ pub struct Forward {
     stretch: Stretch,
     received: Vec<u8>,
     complete: bool,
-    asked_at: Option<u64>,
+    /// When it last asked, and how long it waits for that.
+    asked: Option<(u64, u64)>,
     unable: BTreeSet<Address>,
 }
 
@@ -44,7 +46,7 @@ impl Replica {
         }
         self.reached("forwarded a read at a snapshot");
         let (received, unable) = Default::default();
-        let forward = Forward { pin: dot, stretch, received, complete: false, asked_at: None, unable };
+        let forward = Forward { pin: dot, stretch, received, complete: false, asked: None, unable };
         Ok(self.wait(ticket, Goal::Forward(Box::new(forward)), timeout))
     }
 
@@ -67,8 +69,8 @@ impl Replica {
             let may_turn_up = !expired && !self.is_settled() && forward.unable.len() < self.others().count();
             return (!may_turn_up).then_some(Err(Error::SnapshotUnavailable));
         }
-        if forward.asked_at.is_none_or(|at| self.now.millis >= at + RETRY_MILLIS) {
-            forward.asked_at = Some(self.now.millis);
+        if forward.asked.is_none_or(|(at, wait)| self.now.millis >= at + wait) {
+            forward.asked = Some((self.now.millis, forward.asked.map_or(RETRY_MILLIS, |(_, wait)| 2 * wait)));
             let (pin, stretch, offset) =
                 (forward.pin, forward.stretch.clone(), forward.received.len() as u64);
             let to = able[self.random.usize(..able.len())].clone();
@@ -115,6 +117,6 @@ impl Replica {
             Some(slice) => forward.complete = slice.add_to(&mut forward.received),
             None => _ = forward.unable.insert(from),
         }
-        forward.asked_at = None;
+        forward.asked = None;
     }
 }

@@ -17,6 +17,9 @@ pub struct Chunk<'a> {
     pub last: bool,
 }
 
+/// A slice that is asked for again may only be slow, so just this share of it is sent.
+const REPEATED_SHARE: usize = 64;
+
 /// The giver's side. Its snapshot pins deleted values, so it is let go soon after the taker falls silent.
 pub struct Source {
     snapshot: Box<dyn Rows>,
@@ -26,6 +29,7 @@ pub struct Source {
     chunk: Vec<u8>,
     /// The space and key at which the next chunk starts.
     next: Option<(u8, Vec<u8>)>,
+    last_asked: Option<(u64, u64)>,
     pub heard_at: u64,
 }
 
@@ -43,6 +47,7 @@ impl Source {
             number: 0,
             chunk: first,
             next: Some((0, vec![generation])),
+            last_asked: None,
             heard_at: 0,
         }
     }
@@ -70,7 +75,9 @@ impl Source {
             self.chunk = codec::encode(&Chunk { space, rows, last: self.next.is_none() });
             self.number += 1;
         }
-        Ok((chunk == self.number).then(|| Slice::of(&self.chunk, offset, frame_bytes)))
+        let is_repeated = self.last_asked.replace((chunk, offset)) == Some((chunk, offset));
+        let most = if is_repeated { frame_bytes.div_ceil(REPEATED_SHARE) } else { frame_bytes };
+        Ok((chunk == self.number).then(|| Slice::of(&self.chunk, offset, most)))
     }
 }
 
